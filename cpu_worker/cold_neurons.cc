@@ -5,10 +5,11 @@
 namespace hearth {
 
 void ColdNeurons::add_layer(const FfnSpec& ffn, std::span<const uint32_t> neurons,
-                            TensorReader::Cache cache, FunctionRef<void()> progress) {
+                            const Thresholding& thresholding, TensorReader::Cache cache,
+                            FunctionRef<void()> progress) {
   const ThreadPool::Heartbeat heartbeat(pool_, progress);
   WeightLoader loader(pool_, cache);
-  layers_.push_back(load_neurons(ffn, neurons, loader, memory_));
+  layers_.push_back(load_neurons(ffn, neurons, loader, memory_, thresholding));
 }
 
 FfnStats ColdNeurons::run(size_t layer, const FfnJob& job, FunctionRef<void()> progress) {

@@ -14,7 +14,8 @@ class ColdNeurons final : public ColdBackend {
   explicit ColdNeurons(size_t threads) : pool_(threads), runner_(select_kernels(), pool_) {}
 
   // Layers are numbered in the order in which they are added.
-  void add_layer(const FfnSpec& ffn, std::span<const uint32_t> neurons, TensorReader::Cache cache,
+  void add_layer(const FfnSpec& ffn, std::span<const uint32_t> neurons,
+                 const Thresholding& thresholding, TensorReader::Cache cache,
                  FunctionRef<void()> progress);
 
   FfnStats run(size_t layer, const FfnJob& job, FunctionRef<void()> progress) override;

@@ -27,7 +27,8 @@ class Session {
     LinkShape shape{.max_tokens = request.max_tokens()};
     for (const v1::FfnLayer& layer : request.layers()) {
       const FfnSpec ffn = read_message(layer);
-      neurons_.add_layer(ffn, items(layer.neurons()), cache, progress);
+      neurons_.add_layer(ffn, items(layer.neurons()), read_message(layer.thresholding()), cache,
+                         progress);
       shape.width = ffn.width();
     }
     if (request.has_shared_memory()) {
@@ -53,6 +54,7 @@ class Session {
     });
     response_.set_output(output_.data(), output_.size() * sizeof(float));
     response_.set_neurons_run(stats.neurons_run);
+    response_.set_neurons_fired(stats.neurons_fired);
     response_.set_bytes_read(stats.bytes_read);
     response_.set_nanoseconds(watch.elapsed().count());
     stream.Write(response_);
@@ -80,7 +82,7 @@ class Session {
       selections_.push_back(
           {static_cast<Selection::Kind>(selection.kind()), items(selection.neurons())});
     }
-    return {input_, selections_, output_, request.no_skip()};
+    return {input_, selections_, output_, request.no_skip(), request.threshold()};
   }
 
   uint64_t id_;

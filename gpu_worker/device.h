@@ -19,6 +19,13 @@ struct Loan {
   std::span<const std::byte> block;
   const Fence& ready;  // Set when the block is filled.
   Fence& taken;        // To set when it may be filled again.
+
+  // The neurons, once the block has been copied to `address`.
+  NeuronSet at(const std::byte* address, const NeuronVectors& vectors) const {
+    NeuronSet set = layout.at(address);
+    set.vectors = vectors;
+    return set;
+  }
 };
 
 // Where the forward pass computes: an in-order queue of work, like a CUDA stream.
@@ -49,17 +56,18 @@ class Device : public WeightMemory {
   virtual void download(const void* source, std::span<std::byte> staged) = 0;
 
   virtual void normalize(const NormOp& op) = 0;
+  virtual void add_bias(const BiasOp& op) = 0;
   virtual void multiply(const MultiplyOp& op) = 0;
   virtual void attend(const AttentionOp& op) = 0;
   virtual void feed_forward(const FfnOp& op) = 0;
 
-  // Copies values to shared memory, then sets `ready`.
-  virtual void publish(const float* values, std::span<float> shared, Fence& ready) = 0;
+  // Sets `ready` afterwards.
+  virtual void publish(const PublishOp& op, Fence& ready) = 0;
 
   // Waits for `ready`, then adds the values in shared memory to `sums`.
   virtual void merge(const Fence& ready, std::span<const float> shared, float* sums) = 0;
 
-  // feed_forward() with the loan's neurons in place of op.neurons. Not within replay().
+  // feed_forward() with the loan's matrices in place of those of op.neurons. Not within replay().
   virtual void borrow(const Loan& loan, FfnOp op) = 0;
 
   // Calls `queue_work`, and names that work for profilers.

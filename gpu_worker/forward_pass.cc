@@ -10,6 +10,8 @@ namespace {
 const char* name_of(Operation operation) {
   switch (operation) {
     case Operation::kAttend: return "Attend";
+    case Operation::kObserve: return "Observe";
+    case Operation::kPredict: return "Predict";
     case Operation::kPublish: return "Publish";
     case Operation::kHot: return "Hot";
     case Operation::kBorrow: return "Borrow";
@@ -21,30 +23,39 @@ const char* name_of(Operation operation) {
   }
 }
 
+Workspace make_workspace(Device& device, const Model& model, std::span<const LayerOrder> orders,
+                         const LinkShape& link) {
+  size_t scored_neurons = 0;
+  for (const LayerOrder& order : orders) {
+    scored_neurons = std::max(scored_neurons, order.predictor.expand.rows);
+  }
+  return {device, link, model.layers[0].attention.shape, scored_neurons};
+}
+
 }  // namespace
 
-ForwardPass::ForwardPass(const Model& model, std::span<const std::span<const uint32_t>> hot_neurons,
+ForwardPass::ForwardPass(const Model& model, std::span<const LayerOrder> orders,
                          const DeviceChoice& devices, WeightLoader& loader,
                          const SharedMemory& memory, const LinkLayout& layout)
     : model_(model),
       memory_(memory),
       channel_(memory, layout),
-      host_{devices.host, {devices.host, layout.shape, model.layers[0].attention.shape}},
+      host_{devices.host, make_workspace(devices.host, model, orders, layout.shape)},
       first_gpu_layer_(devices.first_gpu_layer),
       embedding_(loader.load_rows(model.embedding, devices.host)),
-      inputs_(model, layout.shape, embedding_) {
+      inputs_(model, layout.shape, embedding_, loader.load_rows(model.positions, devices.host)) {
   for (const ColdLayout& cold : layout.cold) cold_.emplace_back(memory, cold, layout.shape);
   devices.host.share(memory.bytes());
   if (devices.gpu != nullptr) {
     devices.gpu->share(memory.bytes());
-    gpu_.emplace(Site{*devices.gpu, {*devices.gpu, layout.shape, model.layers[0].attention.shape}});
+    gpu_.emplace(Site{*devices.gpu, make_workspace(*devices.gpu, model, orders, layout.shape)});
     if (devices.head_on_gpu) head_site_ = &*gpu_;
   }
   for (size_t i = 0; i < model.layers.size(); ++i) {
-    layers_.push_back(load_layer(model.layers[i], hot_neurons[i], layout.shape.kv_pages, loader,
+    layers_.push_back(load_layer(model.layers[i], orders[i], layout.shape.kv_pages, loader,
                                  site_of_layer(i).device));
   }
-  output_gain_ = load_gain(model.output_norm, head_site_->device);
+  output_norm_ = load_norm(model.output_norm, head_site_->device);
   output_head_ = !model.output && head_site_ == &host_
                      ? embedding_
                      : loader.load_rows(model.output_head(), head_site_->device);
@@ -61,7 +72,8 @@ void ForwardPass::run(std::span<const Command> commands) {
   const Stopwatch watch;
   inputs_.read(channel_);
   std::span<const float> residual = inputs_.embeddings;
-  WorkResult total{};
+  const uint64_t outside_ffn = bytes_outside_ffn(commands);
+  FfnStats total;
   uint64_t vram_bytes_read = 0;
   while (!commands.empty()) {
     Site& site = site_of(commands[0]);
@@ -71,15 +83,14 @@ void ForwardPass::run(std::span<const Command> commands) {
     commands = commands.subspan(here.size());
     const FfnStats stats = run_on(site, here, residual, commands.empty());
     residual = site.space.residual.staged().first(residual.size());
-    total.neurons_run += stats.neurons_run;
-    total.bytes_read += stats.bytes_read;
+    total += stats;
     if (&site != &host_) vram_bytes_read += stats.bytes_read;
   }
   std::ranges::copy(
       head_site_->space.logits.staged().first(inputs_.outputs.size() * model_.vocabulary),
       channel_.logits.begin());
-  total.nanoseconds = watch.elapsed().count();
-  channel_.header.result = total;
+  channel_.header.result = WorkResult::of(total, watch.elapsed());
+  channel_.header.ffn_bytes_read = total.bytes_read - outside_ffn;
   channel_.header.vram_bytes_read = vram_bytes_read;
 }
 
@@ -88,6 +99,7 @@ FfnStats ForwardPass::run_on(Site& site, std::span<const Command> commands,
   site.space.residual.stage(residual);
   site.space.rotations.stage(inputs_.rotations);
   site.space.places.stage(inputs_.places);
+  site.space.sparse.stage(inputs_.sparse);
   site.space.pages.stage(inputs_.pages);
   site.space.outputs.stage(inputs_.outputs);
   // Only decode steps come again in the same shape. The commands, which hold the token count,
@@ -110,13 +122,23 @@ FfnStats ForwardPass::run_on(Site& site, std::span<const Command> commands,
     decodes ? site.device.replay(std::as_bytes(commands), queue_work) : queue_work();
   });
   stats += site.device.synchronize();
-  const size_t context = inputs_.context_tokens();
+  stats.bytes_read += kv_bytes(commands);
+  return stats;
+}
+
+uint64_t ForwardPass::kv_bytes(std::span<const Command> commands) const {
+  size_t halves = 0;
   for (const Command& command : commands) {
     if (command.operation != Operation::kAttend) continue;
-    stats.bytes_read +=
-        context * 2 * model_.layers[command.layer].attention.shape.kv_width() * sizeof(uint16_t);
+    halves += 2 * model_.layers.at(command.layer).attention.shape.kv_width();
   }
-  return stats;
+  return inputs_.context_tokens() * halves * sizeof(uint16_t);
+}
+
+uint64_t ForwardPass::bytes_outside_ffn(std::span<const Command> commands) const {
+  uint64_t bytes = kv_bytes(commands) + (inputs_.outputs.empty() ? 0 : output_head_.bytes());
+  for (const LayerWeights& layer : layers_) bytes += layer.attention_bytes();
+  return bytes;
 }
 
 void ForwardPass::queue_uploads(Site& site) {
@@ -124,23 +146,41 @@ void ForwardPass::queue_uploads(Site& site) {
   space.residual.upload(site.device, inputs_.embeddings.size());
   space.rotations.upload(site.device, inputs_.rotations.size());
   space.places.upload(site.device, inputs_.places.size());
+  space.sparse.upload(site.device, inputs_.sparse.size());
   space.outputs.upload(site.device, inputs_.outputs.size());
   // All of it, since the number in use changes from one replay to the next.
   space.pages.upload(site.device, space.pages.staged().size());
+}
+
+NeuronChoice ForwardPass::choice_of(const Site& site, const Command& command) const {
+  if (command.selector == Selector::kAll) return {};
+  const LayerWeights& weights = layers_[command.layer];
+  const size_t scored = weights.expand.matrix.rows;
+  const bool predicted = command.selector == Selector::kPredictor;
+  if (predicted ? scored == 0 : weights.hot.vectors.down_weights == nullptr) {
+    fail(ErrorCode::kInternal, "layer {} was not loaded for its selector", command.layer);
+  }
+  return {site.space.sparse.address(),
+          predicted ? site.space.scores + command.first_neuron : nullptr, scored,
+          command.threshold};
 }
 
 void ForwardPass::queue(Site& site, const Command& command) {
   const size_t values = inputs_.tokens() * model_.width;
   const FfnOp ffn{.neurons = layers_[command.layer].hot,
                   .in = site.space.normed,
+                  .choice = choice_of(site, command),
                   .tokens = inputs_.tokens(),
                   .no_skip = (command.flags & Command::kNoSkip) != 0,
                   .sums = site.space.residual.address()};
   switch (command.operation) {
     case Operation::kAttend: return queue_attention(site, command.layer);
-    case Operation::kPublish:
-      return site.device.publish(ffn.in, cold_channel(command).input.first(values),
-                                 memory_.at<Fence>(command.signal));
+    case Operation::kObserve:
+      return site.device.publish(
+          {ffn.in, channel_.observed.subspan(command.layer * values, values)},
+          memory_.at<Fence>(command.signal));
+    case Operation::kPredict: return queue_predictor(site, command);
+    case Operation::kPublish: return queue_publish(site, command);
     case Operation::kHot: return site.device.feed_forward(ffn);
     case Operation::kBorrow: return queue_borrow(site, command, ffn);
     case Operation::kMerge:
@@ -155,13 +195,13 @@ void ForwardPass::queue_attention(Site& site, size_t layer) {
   const LayerWeights& weights = layers_[layer];
   const Workspace& space = site.space;
   const size_t tokens = inputs_.tokens();
-  queue_norm(site, weights.attention_gain);
-  site.device.multiply({.in = space.normed,
-                        .tokens = tokens,
-                        .count = 3,
-                        .products = {{{weights.query, space.queries},
-                                      {weights.key, space.keys},
-                                      {weights.value, space.values}}}});
+  queue_norm(site, weights.attention_norm);
+  site.device.multiply(
+      {.in = space.normed,
+       .tokens = tokens,
+       .count = 3,
+       .products = {weights.query.into(space.queries), weights.key.into(space.keys),
+                    weights.value.into(space.values)}});
   site.device.attend({.shape = spec.shape,
                       .rope_pairs = spec.rope_pairs,
                       .tokens = tokens,
@@ -175,12 +215,37 @@ void ForwardPass::queue_attention(Site& site, size_t layer) {
                       .out = space.attended});
   site.device.multiply({.in = space.attended,
                         .tokens = tokens,
-                        .products = {{{weights.attention_output, space.residual.address()}}},
+                        .products = {weights.attention_output.into(space.residual.address())},
                         .accumulate = true});
-  queue_norm(site, weights.ffn_gain);
+  queue_norm(site, weights.ffn_norm);
+  if (weights.down_bias == nullptr) return;
+  site.device.add_bias({weights.down_bias, tokens, model_.width, space.residual.address()});
 }
 
-void ForwardPass::queue_borrow(Site& site, const Command& command, const FfnOp& op) {
+void ForwardPass::queue_predictor(Site& site, const Command& command) {
+  const LayerWeights& weights = layers_[command.layer];
+  const Workspace& space = site.space;
+  const size_t tokens = std::min<size_t>(command.tokens, inputs_.tokens());
+  site.device.multiply(
+      {.in = space.normed, .tokens = tokens, .products = {weights.reduce.into(space.queries)}});
+  site.device.multiply(
+      {.in = space.queries, .tokens = tokens, .products = {weights.expand.into(space.scores)}});
+}
+
+void ForwardPass::queue_publish(Site& site, const Command& command) {
+  const ColdChannel& cold = cold_channel(command);
+  const size_t tokens = inputs_.tokens();
+  site.device.publish({.values = site.space.normed,
+                       .shared = cold.input.first(tokens * model_.width),
+                       .choice = choice_of(site, command),
+                       .neurons = std::min<size_t>(command.neurons, cold.list_capacity),
+                       .selections = cold.selections.first(tokens),
+                       .lists = cold.lists.first(tokens * cold.list_capacity)},
+                      memory_.at<Fence>(command.signal));
+}
+
+void ForwardPass::queue_borrow(Site& site, const Command& command, FfnOp op) {
+  op.neurons.vectors = op.neurons.vectors.from_neuron(command.first_neuron);
   const PieceLayout layout(model_.layers[command.layer].ffn, command.neurons, command.groups);
   site.device.borrow({layout, memory_.array<std::byte>(command.piece, layout.bytes()),
                       memory_.at<Fence>(command.wait), memory_.at<Fence>(command.signal)},
@@ -193,24 +258,26 @@ void ForwardPass::queue_head(Site& site) {
   const Workspace& space = site.space;
   site.device.normalize({.in = space.residual.address(),
                          .rows = space.outputs.address(),
-                         .gain = output_gain_,
+                         .gain = output_norm_.gain,
                          .epsilon = model_.norm_epsilon,
                          .tokens = outputs,
                          .width = model_.width,
-                         .out = space.normed});
+                         .out = space.normed,
+                         .bias = output_norm_.bias});
   site.device.multiply({.in = space.normed,
                         .tokens = outputs,
                         .products = {{{output_head_, space.logits.address()}}}});
   space.logits.download(site.device, outputs * model_.vocabulary);
 }
 
-void ForwardPass::queue_norm(Site& site, const float* gain) {
+void ForwardPass::queue_norm(Site& site, const NormWeights& norm) {
   site.device.normalize({.in = site.space.residual.address(),
-                         .gain = gain,
+                         .gain = norm.gain,
                          .epsilon = model_.norm_epsilon,
                          .tokens = inputs_.tokens(),
                          .width = model_.width,
-                         .out = site.space.normed});
+                         .out = site.space.normed,
+                         .bias = norm.bias});
 }
 
 const ColdChannel& ForwardPass::cold_channel(const Command& command) const {

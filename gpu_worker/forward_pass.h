@@ -24,9 +24,8 @@ struct DeviceChoice {
 class ForwardPass {
  public:
   // Loads the weights, with each layer's hot neurons.
-  ForwardPass(const Model& model, std::span<const std::span<const uint32_t>> hot_neurons,
-              const DeviceChoice& devices, WeightLoader& loader, const SharedMemory& memory,
-              const LinkLayout& layout);
+  ForwardPass(const Model& model, std::span<const LayerOrder> orders, const DeviceChoice& devices,
+              WeightLoader& loader, const SharedMemory& memory, const LinkLayout& layout);
 
   // Runs the step in shared memory, and leaves its logits and its result there.
   void run(std::span<const Command> commands);
@@ -42,12 +41,17 @@ class ForwardPass {
 
   FfnStats run_on(Site& site, std::span<const Command> commands, std::span<const float> residual,
                   bool is_last);
+  uint64_t bytes_outside_ffn(std::span<const Command> commands) const;
+  uint64_t kv_bytes(std::span<const Command> commands) const;
+  NeuronChoice choice_of(const Site& site, const Command& command) const;
   void queue_uploads(Site& site);
   void queue(Site& site, const Command& command);
   void queue_attention(Site& site, size_t layer);
-  void queue_borrow(Site& site, const Command& command, const FfnOp& op);
+  void queue_predictor(Site& site, const Command& command);
+  void queue_publish(Site& site, const Command& command);
+  void queue_borrow(Site& site, const Command& command, FfnOp op);
   void queue_head(Site& site);
-  void queue_norm(Site& site, const float* gain);
+  void queue_norm(Site& site, const NormWeights& norm);
   const ColdChannel& cold_channel(const Command& command) const;
 
   const Model& model_;
@@ -61,7 +65,7 @@ class ForwardPass {
   RowMatrix embedding_;  // In RAM: a step reads one row per token.
   StepInputs inputs_;
   std::vector<LayerWeights> layers_;
-  const float* output_gain_;
+  NormWeights output_norm_;
   RowMatrix output_head_;
 };
 

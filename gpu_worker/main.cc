@@ -13,6 +13,16 @@
 namespace hearth {
 namespace {
 
+// A card that has no room for this may still have room for a plan.
+double try_copy_rate(size_t bytes) {
+  try {
+    return bytes < 2 ? 0 : cuda::measure_copy_rate(bytes / 2);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kExhausted) throw;
+    return 0;
+  }
+}
+
 class GpuService final : public v1::GpuWorker::Service {
  public:
   grpc::Status Describe(grpc::ServerContext* /*context*/, const v1::DescribeRequest* /*request*/,
@@ -24,7 +34,7 @@ class GpuService final : public v1::GpuWorker::Service {
     });
   }
 
-  grpc::Status OpenCard(grpc::ServerContext* /*context*/, const v1::OpenCardRequest* /*request*/,
+  grpc::Status OpenCard(grpc::ServerContext* /*context*/, const v1::OpenCardRequest* request,
                         v1::Card* response) override {
     return guarded([&] {
       response->set_driver_present(cuda::driver_present());
@@ -33,6 +43,8 @@ class GpuService final : public v1::GpuWorker::Service {
         response->set_name(printable(card.name));
         response->set_free_bytes(card.free_bytes);
         response->set_total_bytes(card.total_bytes);
+        response->set_bytes_per_second(
+            try_copy_rate(std::min(request->probe_bytes(), card.free_bytes / 2)));
       } catch (const Error& error) {
         response->set_problem(error.what());
       }

@@ -1,21 +1,50 @@
 #include "gpu_worker/model_weights.h"
 
 namespace hearth {
+namespace {
 
-const float* load_gain(const Tensor& gain, Device& device) {
-  return device.place_copy<float>(read_floats(gain));
+LinearWeights load_expansion(const LayerOrder& order, WeightLoader& loader, Device& device) {
+  if (order.predictor.rank() == 0) return {};
+  const std::vector<float> by_model = read_floats(order.predictor.expand_bias);
+  std::vector<float> bias;
+  bias.reserve(order.neurons.size());
+  for (const uint32_t neuron : order.neurons) bias.push_back(by_model[neuron]);
+  return {loader.load_rows(order.predictor.expand, order.neurons, device),
+          device.place_copy<float>(bias)};
 }
 
-LayerWeights load_layer(const LayerSpec& layer, std::span<const uint32_t> hot_neurons,
-                        size_t kv_pages, WeightLoader& loader, Device& device) {
-  return {.attention_gain = load_gain(layer.attention_norm, device),
-          .query = loader.load_rows(layer.attention.query, device),
-          .key = loader.load_rows(layer.attention.key, device),
-          .value = loader.load_rows(layer.attention.value, device),
-          .attention_output = loader.load_rows(layer.attention.output, device),
-          .ffn_gain = load_gain(layer.ffn_norm, device),
-          .hot = load_neurons(layer.ffn, hot_neurons, loader, device),
-          .kv_cache = device.allocate<uint16_t>(kv_pages * page_halves(layer.attention.shape))};
+NeuronSet load_hot(const FfnSpec& ffn, const LayerOrder& order, WeightLoader& loader,
+                   Device& device) {
+  const FfnSpec matrices{ffn.activation, ffn.gate, ffn.up, ffn.down};
+  NeuronSet set =
+      load_neurons(matrices, std::span(order.neurons).first(order.hot_neurons), loader, device);
+  set.vectors = load_neuron_vectors(ffn, order.neurons, order.thresholding, device);
+  return set;
+}
+
+}  // namespace
+
+NormWeights load_norm(const NormSpec& norm, Device& device) {
+  return {load_vector(norm.gain, device), load_vector(norm.bias, device)};
+}
+
+LayerWeights load_layer(const LayerSpec& layer, const LayerOrder& order, size_t kv_pages,
+                        WeightLoader& loader, Device& device) {
+  const AttentionSpec& attention = layer.attention;
+  const auto linear = [&](const Tensor& matrix, const Tensor& bias) {
+    return LinearWeights{loader.load_rows(matrix, device), load_vector(bias, device)};
+  };
+  return {.attention_norm = load_norm(layer.attention_norm, device),
+          .query = linear(attention.query, attention.query_bias),
+          .key = linear(attention.key, attention.key_bias),
+          .value = linear(attention.value, attention.value_bias),
+          .attention_output = linear(attention.output, attention.output_bias),
+          .ffn_norm = load_norm(layer.ffn_norm, device),
+          .reduce = linear(order.predictor.reduce, order.predictor.reduce_bias),
+          .expand = load_expansion(order, loader, device),
+          .hot = load_hot(layer.ffn, order, loader, device),
+          .down_bias = load_vector(layer.ffn.down_bias, device),
+          .kv_cache = device.allocate<uint16_t>(kv_pages * page_halves(attention.shape))};
 }
 
 }  // namespace hearth

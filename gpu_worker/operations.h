@@ -3,15 +3,17 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "common/kernels/footprint.h"
 #include "common/model/model.h"
 #include "common/neurons/neuron_set.h"
+#include "common/neurons/selection.h"
 
 // What a Device computes. Pointers are device addresses, and activations are [tokens][width].
 namespace hearth {
 
-// out = in / sqrt(mean(in²) + epsilon) * gain
+// As in NormSpec.
 struct NormOp {
   const float* in = nullptr;
   const uint32_t* rows = nullptr;  // Which tokens of `in` to take; null for the first ones.
@@ -20,6 +22,15 @@ struct NormOp {
   size_t tokens = 0;
   size_t width = 0;
   float* out = nullptr;
+  const float* bias = nullptr;
+};
+
+// Adds one vector to each token.
+struct BiasOp {
+  const float* bias = nullptr;
+  size_t tokens = 0;
+  size_t width = 0;
+  float* sums = nullptr;
 };
 
 // Up to three matrices times the same inputs.
@@ -27,6 +38,7 @@ struct MultiplyOp {
   struct Product {
     RowMatrix matrix;
     float* out = nullptr;
+    const float* bias = nullptr;  // A value for each row, or null.
   };
 
   const float* in = nullptr;
@@ -57,18 +69,51 @@ struct AttentionOp {
   float* out = nullptr;
 };
 
-// NaN selects too, since it must reach the output.
-constexpr bool is_selected(float score) { return !(score <= 0); }
+// Which of some neurons each token runs.
+struct NeuronChoice {
+  const uint32_t* sparse = nullptr;  // [tokens]. A token with 0 here, or with null, runs them all.
+  const float* scores = nullptr;     // A predictor's. If null, tokens select by Thresholding.
+  size_t score_stride = 0;           // From one token to the next.
+  float threshold = 0;
+
+  constexpr bool cuts() const { return sparse != nullptr && scores == nullptr; }
+
+  constexpr Selection::Kind kind(size_t token) const {
+    if (sparse == nullptr || sparse[token] == 0) return Selection::Kind::kAll;
+    return scores != nullptr ? Selection::Kind::kList : Selection::Kind::kThreshold;
+  }
+
+  // NaN selects too, since it must reach the output.
+  constexpr bool selects(size_t token, size_t neuron) const {
+    return scores == nullptr || kind(token) == Selection::Kind::kAll ||
+           !(scores[token * score_stride + neuron] <= threshold);
+  }
+
+  NeuronChoice from_token(size_t first) const {
+    if (sparse == nullptr) return *this;
+    return {sparse + first, scores == nullptr ? nullptr : scores + first * score_stride,
+            score_stride, threshold};
+  }
+};
 
 // Adds the neurons' share of the FFN's output to `sums`.
 struct FfnOp {
   NeuronSet neurons;
   const float* in = nullptr;
-  // [tokens][neurons]. A token runs only the neurons that it scores above zero; with null, all.
-  const float* scores = nullptr;
+  NeuronChoice choice;
   size_t tokens = 0;
   bool no_skip = false;
   float* sums = nullptr;
+};
+
+// Copies values to shared memory and, for a CPU worker, writes each token's selection there.
+struct PublishOp {
+  const float* values = nullptr;
+  std::span<float> shared;
+  NeuronChoice choice;
+  size_t neurons = 0;
+  std::span<SharedSelection> selections;  // One per token, or none.
+  std::span<uint32_t> lists;              // An equal part, of at least `neurons`, for each of them.
 };
 
 }  // namespace hearth

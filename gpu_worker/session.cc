@@ -27,7 +27,8 @@ LinkShape link_shape(const v1::GpuLoadRequest& request, const Model& model) {
           .kv_pages = request.kv_pages(),
           .list_capacities = {request.list_capacities().begin(), request.list_capacities().end()},
           .pieces = request.pieces(),
-          .piece_bytes = request.piece_bytes()};
+          .piece_bytes = request.piece_bytes(),
+          .observed = request.observed()};
 }
 
 bool switched_off(const char* variable) {
@@ -62,13 +63,19 @@ GpuSession::GpuSession(const v1::GpuLoadRequest& request, FunctionRef<void()> pr
       server_(memory_, channel_.mailbox, channel_.commands, *this) {}
 
 ForwardPass GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void()> progress) {
-  std::vector<std::span<const uint32_t>> hot;
-  for (const v1::FfnLayer& layer : request.layers()) hot.push_back(items(layer.neurons()));
+  std::vector<LayerOrder> orders;
+  for (const v1::GpuLayer& layer : request.layers()) {
+    orders.push_back({{layer.neurons().begin(), layer.neurons().end()},
+                      layer.hot_neurons(),
+                      read_message(layer.thresholding()),
+                      {read_message(layer.reduce()), read_message(layer.reduce_bias()),
+                       read_message(layer.expand()), read_message(layer.expand_bias())}});
+  }
   const ThreadPool::Heartbeat heartbeat(pool_, progress);
   WeightLoader loader(
       pool_, request.drop_file_cache() ? TensorReader::Cache::kDrop : TensorReader::Cache::kKeep);
   const DeviceChoice devices{host_, gpu_.get(), request.first_gpu_layer(), request.head_on_gpu()};
-  return {model_, hot, devices, loader, memory_, layout_};
+  return {model_, orders, devices, loader, memory_, layout_};
 }
 
 void GpuSession::run_step(std::span<const Command> commands, const std::stop_token& /*stop*/) {

@@ -15,14 +15,27 @@ void check_index(const char* what, size_t index, size_t limit) {
 
 }  // namespace
 
-StepInputs::StepInputs(const Model& model, const LinkShape& shape, const RowMatrix& embedding)
-    : embedding_(embedding), kv_pages_(shape.kv_pages) {
+StepInputs::StepInputs(const Model& model, const LinkShape& shape, const RowMatrix& embedding,
+                       const RowMatrix& positions)
+    : embedding_(embedding),
+      positions_(positions),
+      position_row_(positions.columns),
+      kv_pages_(shape.kv_pages) {
   // Rounded to float where transformers rounds, so that far positions turn by the same angle.
   const size_t head_width = model.layers[0].attention.shape.head_width;
   for (size_t i = 0; i < head_width; i += 2) {
     const float exponent = static_cast<float>(i) / static_cast<float>(head_width);
-    frequencies_.push_back(1 / std::pow(model.rope_base, exponent));
+    frequencies_.push_back(model.rope_base > 0 ? 1 / std::pow(model.rope_base, exponent) : 0);
   }
+}
+
+void StepInputs::embed(const StepToken& token, std::span<float> out) {
+  check_index("token id", static_cast<uint32_t>(token.id), embedding_.rows);
+  decode_row(embedding_, token.id, out);
+  if (positions_.rows == 0) return;
+  check_index("position", token.position_row, positions_.rows);
+  decode_row(positions_, token.position_row, position_row_);
+  for (size_t i = 0; i < out.size(); ++i) out[i] += position_row_[i];
 }
 
 void StepInputs::read(const GpuChannel& channel) {
@@ -39,15 +52,16 @@ void StepInputs::read(const GpuChannel& channel) {
   embeddings.resize(header.tokens * width);
   rotations.clear();
   places.clear();
+  sparse.clear();
   for (const StepToken token : channel.tokens.first(header.tokens)) {
-    check_index("token id", static_cast<uint32_t>(token.id), embedding_.rows);
     check_index("page entry", token.page_list + token.position / kPageTokens, pages.size());
-    decode_row(embedding_, token.id, std::span(embeddings).subspan(places.size() * width, width));
+    embed(token, std::span(embeddings).subspan(places.size() * width, width));
     for (const float frequency : frequencies_) {
       const float angle = static_cast<float>(token.position) * frequency;
       rotations.insert(rotations.end(), {std::cos(angle), std::sin(angle)});
     }
     places.push_back({token.position, token.page_list});
+    sparse.push_back(token.sparse);
   }
 }
 

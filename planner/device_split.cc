@@ -1,115 +1,270 @@
 #include "planner/device_split.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
-#include "common/kernels/footprint.h"
-#include "common/kernels/weight_loader.h"
-#include "common/neurons/piece.h"
+#include "common/kernels/layout.h"
+#include "planner/choice_program.h"
 
 namespace hearth {
 namespace {
 
-size_t matrix_bytes(const Tensor& tensor) {
-  const RowMatrix matrix{nullptr, coding_of(tensor.load_as), tensor.rows, tensor.columns};
-  return vram_allocation(matrix.bytes());
-}
-
-size_t float_bytes(size_t count) { return vram_allocation(count * sizeof(float)); }
-
-// The device's own needs, and the GPU worker's Workspace.
-size_t working_bytes(const Model& model, const VramNeeds& needs) {
-  const AttentionShape& shape = model.layers[0].attention.shape;
-  const size_t tokens = needs.step_tokens;
-  size_t bytes = WorkShape::of(model, tokens).device_bytes(needs.piece_bytes);
-  for (const size_t per_token : {model.width, shape.query_width(), shape.kv_width()}) {
-    bytes += 2 * float_bytes(tokens * per_token);
-  }
-  for (const size_t words : {tokens * shape.head_width, tokens * 2, needs.kv_pages,
-                             needs.step_outputs, needs.step_outputs * model.vocabulary}) {
-    bytes += float_bytes(words);
-  }
-  return bytes;
-}
-
-size_t layer_bytes(const LayerSpec& layer, size_t hot_groups, size_t kv_pages) {
-  const AttentionSpec& attention = layer.attention;
-  constexpr size_t kNeuronAllocations = 4;
-  return matrix_bytes(attention.query) + matrix_bytes(attention.key) +
-         matrix_bytes(attention.value) + matrix_bytes(attention.output) +
-         2 * float_bytes(layer.ffn.width()) +
-         vram_allocation(kv_pages * page_halves(attention.shape) * sizeof(uint16_t)) +
-         PieceLayout(layer.ffn, hot_groups * kGroup, hot_groups).bytes() +
-         kNeuronAllocations * vram_allocation(1);
-}
-
-size_t weight_bytes(const Model& model, const DeviceSplit& split, size_t kv_pages) {
-  size_t bytes =
-      split.head_on_gpu ? matrix_bytes(model.output_head()) + float_bytes(model.width) : 0;
-  for (size_t i = split.first_gpu_layer; i < model.layers.size(); ++i) {
-    bytes += layer_bytes(model.layers[i], split.hot_groups[i], kv_pages);
-  }
-  return bytes;
-}
-
-// Rounding the running total keeps these layers together within one group of the fraction.
-std::vector<size_t> spread_hot_groups(const Model& model, size_t first_layer, double fraction) {
-  std::vector<size_t> hot(model.layers.size());
+// Rounding the running total keeps the layers together within one group of the fraction.
+std::vector<size_t> spread_evenly(const Model& model, double fraction) {
+  std::vector<size_t> hot;
   size_t groups = 0;
   size_t given = 0;
-  for (size_t i = first_layer; i < hot.size(); ++i) {
-    groups += model.layers[i].ffn.neurons() / kGroup;
-    hot[i] = std::llround(fraction * static_cast<double>(groups)) - given;
-    given += hot[i];
+  for (const LayerSpec& layer : model.layers) {
+    groups += layer.ffn.neurons() / kGroup;
+    const size_t due = std::llround(fraction * static_cast<double>(groups));
+    hot.push_back((due - std::exchange(given, due)) * kGroup);
   }
   return hot;
 }
 
 }  // namespace
 
-DeviceSplit split_without_gpu(const Model& model, double hot_fraction) {
-  return {.first_gpu_layer = model.layers.size(),
-          .hot_groups = spread_hot_groups(model, 0, hot_fraction)};
+size_t DeviceSplit::hot_neurons() const {
+  size_t count = 0;
+  for (const Layer& layer : layers) count += layer.hot_neurons;
+  return count;
 }
 
-size_t least_vram_bytes(const Model& model, const VramNeeds& needs,
-                        std::optional<double> hot_fraction) {
-  DeviceSplit split = split_without_gpu(model, hot_fraction.value_or(0));
-  --split.first_gpu_layer;
-  return working_bytes(model, needs) + weight_bytes(model, split, needs.kv_pages);
+SplitPlanner::SplitPlanner(const Model& model, const Profile* profile, Quality quality,
+                           const VramNeeds& needs)
+    : model_(model), profile_(profile), needs_(needs) {
+  for (size_t i = 0; i < model.layers.size(); ++i) {
+    const FfnSpec& ffn = model.layers[i].ffn;
+    if (profile == nullptr) {
+      layers_.push_back({{ffn, nullptr, Selector::kAll, false, true}});
+      continue;
+    }
+    const Mode& mode = profile->mode(quality);
+    const Selector selector = mode.choices[i].selector;
+    const auto rank = [&](bool whole_groups) {
+      return NeuronRanking(ffn, &mode.rates[i], selector, profile->layers[i].thresholding.up_leads,
+                           whole_groups);
+    };
+    layers_.push_back(
+        {rank(true), rank(false),
+         selector == Selector::kPredictor ? profile->layers[i].predictor.bytes() : 0});
+  }
 }
 
-DeviceSplit split_for_vram(const Model& model, const VramNeeds& needs, size_t budget,
-                           std::optional<double> hot_fraction) {
-  DeviceSplit split = split_without_gpu(model, hot_fraction.value_or(0));
-  const size_t working = working_bytes(model, needs);
+const NeuronRanking& SplitPlanner::ranking(size_t layer, DeviceSplit::Layer part) const {
+  return part.scattered ? *layers_[layer].by_neuron : layers_[layer].by_group;
+}
+
+// Broken groups cost scales and slow prompts down, so they must take a real load off the CPU.
+DeviceSplit::Layer SplitPlanner::best_part(size_t layer, size_t hot_neurons) const {
+  constexpr double kLeastGain = 0.02;
+  const auto& [by_group, by_neuron, predictor_bytes] = layers_[layer];
+  return {hot_neurons,
+          by_neuron && by_group.cold(hot_neurons).cost - by_neuron->cold(hot_neurons).cost >
+                           kLeastGain * by_group.cold(0).cost};
+}
+
+// What a token reads whatever the split: attention, its KV cache, and the predictor.
+size_t SplitPlanner::steady_bytes(size_t layer) const {
+  const AttentionSpec& attention = model_.layers[layer].attention;
+  return attention.query.loaded_bytes() + attention.key.loaded_bytes() +
+         attention.value.loaded_bytes() + attention.output.loaded_bytes() +
+         Prediction::kContext * 2 * attention.shape.kv_width() * sizeof(uint16_t) +
+         layers_[layer].predictor_bytes;
+}
+
+size_t SplitPlanner::vram_bytes(size_t layer, DeviceSplit::Layer part) const {
+  const LayerSpec& spec = model_.layers[layer];
+  return layer_vram(spec, profile_ != nullptr ? &profile_->layers[layer] : nullptr,
+                    needs_.kv_pages) +
+         neurons_vram(spec.ffn, part.hot_neurons,
+                      ranking(layer, part).hot(part.hot_neurons).groups);
+}
+
+size_t SplitPlanner::ram_bytes(size_t layer, DeviceSplit::Layer part, bool on_gpu) const {
+  const FfnSpec& ffn = model_.layers[layer].ffn;
+  return (on_gpu ? 0 : vram_bytes(layer, part)) +
+         neurons_vram(ffn, ffn.neurons() - part.hot_neurons,
+                      ranking(layer, part).cold(part.hot_neurons).groups);
+}
+
+double SplitPlanner::gpu_seconds(size_t layer, DeviceSplit::Layer part,
+                                 const Speeds& speeds) const {
+  const double hot = ranking(layer, part).hot(part.hot_neurons).cost;
+  const double cold = ranking(layer, part).cold(part.hot_neurons).cost;
+  const bool linked = part.hot_neurons < model_.layers[layer].ffn.neurons();
+  return speeds.gpu_layer_seconds + steady_bytes(layer) / speeds.gpu +
+         std::max(hot / speeds.gpu, linked ? speeds.gpu_link_seconds + cold / speeds.cpu : 0);
+}
+
+// The two sides share the cores.
+double SplitPlanner::host_seconds(size_t layer, DeviceSplit::Layer part, bool kept,
+                                  const Speeds& speeds) const {
+  const NeuronRanking& ranked = ranking(layer, part);
+  const bool linked = !kept && part.hot_neurons < model_.layers[layer].ffn.neurons();
+  return speeds.host_layer_seconds + (linked ? speeds.host_link_seconds : 0) +
+         (steady_bytes(layer) + ranked.hot(part.hot_neurons).cost +
+          ranked.cold(part.hot_neurons).cost) /
+             speeds.cpu;
+}
+
+DeviceSplit SplitPlanner::with_sizes(DeviceSplit split) const {
+  split.gpu_weight_bytes = split.head_on_gpu ? head_vram(model_) : 0;
+  bool any_cold = false;
+  for (size_t i = split.first_gpu_layer; i < layers_.size(); ++i) {
+    split.gpu_weight_bytes += vram_bytes(i, split.layers[i]);
+    any_cold |= split.layers[i].hot_neurons < model_.layers[i].ffn.neurons();
+  }
+  VramNeeds needs = needs_;
+  split.piece_bytes = needs.piece_bytes = any_cold ? needs_.piece_bytes : 0;
+  split.vram_bytes = split.gpu_weight_bytes == 0
+                         ? 0
+                         : split.gpu_weight_bytes + working_vram(model_, profile_, needs);
+  return split;
+}
+
+DeviceSplit SplitPlanner::without_gpu(double hot_fraction) const {
+  std::vector<size_t> hot = spread_evenly(model_, hot_fraction);
+  // Behind a ReLU, layers differ as much as neurons do, so the busiest of them all are hot.
+  if (profile_ != nullptr && model_.layers[0].ffn.activation == Activation::kRelu) {
+    std::vector<std::pair<double, size_t>> groups;
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      const NeuronRanking& ranked = *layers_[i].by_neuron;
+      for (size_t count = 0; count < ranked.order().size(); count += kGroup) {
+        groups.emplace_back(ranked.hot(count + kGroup).fired - ranked.hot(count).fired, i);
+      }
+    }
+    std::ranges::sort(groups, std::greater());
+    groups.resize(std::reduce(hot.begin(), hot.end()) / kGroup);
+    std::ranges::fill(hot, 0);
+    for (const auto& group : groups) hot[group.second] += kGroup;
+  }
+  DeviceSplit split{.first_gpu_layer = layers_.size()};
+  for (size_t i = 0; i < layers_.size(); ++i) split.layers.push_back(best_part(i, hot[i]));
+  return split;
+}
+
+DeviceSplit SplitPlanner::with_fraction(size_t budget, double hot_fraction) const {
+  DeviceSplit split = without_gpu(hot_fraction);
   const auto try_change = [&](auto change) {
     DeviceSplit changed = split;
     change(changed);
-    changed.gpu_weight_bytes = weight_bytes(model, changed, needs.kv_pages);
-    changed.piece_bytes = needs.piece_bytes;
-    changed.vram_bytes = working + changed.gpu_weight_bytes;
+    changed = with_sizes(std::move(changed));
     if (changed.vram_bytes > budget) return false;
     split = std::move(changed);
     return true;
   };
   while (split.first_gpu_layer > 0 && try_change([](DeviceSplit& it) { --it.first_gpu_layer; })) {
   }
-  if (split.vram_bytes == 0) return split;
-  try_change([](DeviceSplit& it) { it.head_on_gpu = true; });
-  if (hot_fraction) return split;
-
-  const auto try_fraction = [&](double fraction) {
-    return try_change([&](DeviceSplit& it) {
-      it.hot_groups = spread_hot_groups(model, it.first_gpu_layer, fraction);
-    });
-  };
-  if (try_fraction(1)) return split;
-  constexpr int kHalvings = 26;  // Finer than one group of the largest model.
-  double fitting = 0;
-  for (int i = 1; i <= kHalvings; ++i) {
-    if (try_fraction(fitting + std::ldexp(1, -i))) fitting += std::ldexp(1, -i);
-  }
+  if (split.vram_bytes > 0) try_change([](DeviceSplit& it) { it.head_on_gpu = true; });
   return split;
+}
+
+std::optional<DeviceSplit> SplitPlanner::whole(size_t budget) const {
+  DeviceSplit split = with_sizes({.head_on_gpu = true, .layers = without_gpu(1).layers});
+  return split.vram_bytes <= budget ? std::optional(std::move(split)) : std::nullopt;
+}
+
+size_t SplitPlanner::least_vram_bytes(std::optional<double> hot_fraction) const {
+  if (!hot_fraction) return std::min(least_vram_bytes(0.0), least_vram_bytes(1.0));
+  DeviceSplit split = without_gpu(*hot_fraction);
+  --split.first_gpu_layer;
+  return with_sizes(split).vram_bytes;
+}
+
+// PowerInfer's rule: a part of a layer goes to the GPU only if it saves the time of a round trip.
+std::vector<DeviceSplit::Layer> SplitPlanner::layer_options(size_t layer,
+                                                            const Speeds& speeds) const {
+  const size_t neurons = model_.layers[layer].ffn.neurons();
+  std::vector<DeviceSplit::Layer> options = {{0}, {neurons}};
+  for (size_t count = kBatch; count < neurons; count += kBatch) {
+    const auto offer = [&](DeviceSplit::Layer part) {
+      const double hot = ranking(layer, part).hot(count).cost;
+      if (hot / speeds.gpu + speeds.gpu_link_seconds <= hot / speeds.cpu) options.push_back(part);
+    };
+    offer({count});
+    if (best_part(layer, count).scattered) offer({count, true});
+  }
+  return options;
+}
+
+// The program always leaves room for lent pieces, which a split by whole layers can do without.
+DeviceSplit SplitPlanner::fastest(size_t budget, size_t ram, const Speeds& speeds,
+                                  bool keep_host_layers) const {
+  DeviceSplit solved = solve(budget, ram, speeds, keep_host_layers);
+  DeviceSplit by_layers = with_fraction(budget, 1);
+  if (by_layers.vram_bytes == 0 || ram_bytes(by_layers) > ram) return solved;
+  by_layers.keeps_host_layers = keep_host_layers;
+  std::fill_n(by_layers.layers.begin(), by_layers.first_gpu_layer, DeviceSplit::Layer());
+  const bool better = solved.vram_bytes == 0 ||
+                      predict(by_layers, speeds).seconds < predict(solved, speeds).seconds;
+  return better ? by_layers : solved;
+}
+
+DeviceSplit SplitPlanner::solve(size_t budget, size_t ram, const Speeds& speeds,
+                                bool keep_host_layers) const {
+  if (budget < least_vram_bytes(0.0)) return without_gpu(0);
+  const size_t embedding_bytes = model_.embedding.loaded_bytes() + model_.positions.loaded_bytes();
+  ChoiceProgram program{.layers = layers_.size(),
+                        .vram = budget - working_vram(model_, profile_, needs_),
+                        .ram = ram - std::min(ram, embedding_bytes)};
+  std::vector<std::vector<DeviceSplit::Layer>> parts;
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    std::vector<ChoiceProgram::Option>& options = program.parts.emplace_back();
+    for (const DeviceSplit::Layer part : parts.emplace_back(layer_options(i, speeds))) {
+      options.push_back(
+          {gpu_seconds(i, part, speeds), vram_bytes(i, part), ram_bytes(i, part, true), true});
+    }
+    if (i + 1 == layers_.size()) break;
+    parts.back().emplace_back();
+    options.push_back(
+        {host_seconds(i, {}, keep_host_layers, speeds), 0, ram_bytes(i, {}, false), false});
+  }
+  const size_t head = model_.output_head().loaded_bytes();
+  program.parts.push_back({{head / speeds.cpu, 0, model_.output ? head : 0, false},
+                           {head / speeds.gpu, head_vram(model_), 0, true}});
+
+  auto choice = solve_program(program);
+  if (!choice) {  // The caller finds that RAM is short, and can say by how much.
+    program.ram = ChoiceProgram().ram;
+    choice = solve_program(program);
+  }
+  if (!choice) return with_fraction(budget, 0);
+  DeviceSplit split{.head_on_gpu = program.parts.back()[choice->back()].on_gpu,
+                    .keeps_host_layers = keep_host_layers};
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    split.layers.push_back(parts[i][(*choice)[i]]);
+    if (!program.parts[i][(*choice)[i]].on_gpu) split.first_gpu_layer = i + 1;
+  }
+  return with_sizes(std::move(split));
+}
+
+size_t SplitPlanner::ram_bytes(const DeviceSplit& split) const {
+  size_t bytes = model_.embedding.loaded_bytes() + model_.positions.loaded_bytes();
+  if (model_.output && !split.head_on_gpu) bytes += model_.output->loaded_bytes();
+  for (size_t i = 0; i < layers_.size(); ++i)
+    bytes += ram_bytes(i, split.layers[i], i >= split.first_gpu_layer);
+  return bytes;
+}
+
+Prediction SplitPlanner::predict(const DeviceSplit& split, const Speeds& speeds) const {
+  const auto head = static_cast<double>(model_.output_head().loaded_bytes());
+  Prediction total{.seconds = head / (split.head_on_gpu ? speeds.gpu : speeds.cpu), .bytes = head};
+  double fired = 0;
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const DeviceSplit::Layer part = split.layers[i];
+    const NeuronRanking::Side& hot = ranking(i, part).hot(part.hot_neurons);
+    const NeuronRanking::Side& cold = ranking(i, part).cold(part.hot_neurons);
+    total.seconds += i >= split.first_gpu_layer ? gpu_seconds(i, part, speeds)
+                                                : host_seconds(i, part, split.keeps(i), speeds);
+    total.bytes += steady_bytes(i) + hot.bytes + cold.bytes;
+    total.ffn_bytes += layers_[i].predictor_bytes + hot.bytes + cold.bytes;
+    total.hot_share_of_firing += hot.fired;
+    fired += hot.fired + cold.fired;
+  }
+  total.hot_share_of_firing /= std::max(fired, 1e-30);
+  return total;
 }
 
 }  // namespace hearth

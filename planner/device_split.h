@@ -4,41 +4,99 @@
 #include <optional>
 #include <vector>
 
-#include "common/model/model.h"
+#include "common/model/profile.h"
+#include "planner/layer_load.h"
+#include "planner/speeds.h"
+#include "planner/vram_sizes.h"
 
 namespace hearth {
 
-// The sizes, other than the model's, that decide how much VRAM a plan takes.
-struct VramNeeds {
-  size_t step_tokens = 0;
-  size_t step_outputs = 0;
-  size_t kv_pages = 0;
-  size_t piece_bytes = 0;  // Of the largest piece that a CPU worker lends; 0 if none does.
-};
-
 // What goes on the GPU. It has the last layers, so that a step crosses over once.
 struct DeviceSplit {
+  struct Layer {
+    size_t hot_neurons = 0;  // A multiple of 32.
+    bool scattered = false;  // They are picked one by one, and not in whole groups.
+  };
+
   size_t first_gpu_layer = 0;
   bool head_on_gpu = false;
-  std::vector<size_t> hot_groups;  // For each layer, groups of 32 neurons on the GPU worker.
-  size_t piece_bytes = 0;          // As in VramNeeds; 0 if nothing is on the GPU.
-  size_t vram_bytes = 0;           // The arena that holds it all; 0 if nothing is on the GPU.
-  size_t gpu_weight_bytes = 0;     // That part of it which spares RAM: weights and KV cache.
+  std::vector<Layer> layers;
+  // The GPU worker computes the cold neurons of the earlier layers itself, on the CPU. A CPU worker
+  // would use the same cores, and add a round trip.
+  bool keeps_host_layers = false;
+  size_t piece_bytes = 0;       // As in VramNeeds; 0 if nothing is lent.
+  size_t vram_bytes = 0;        // The arena that holds it all; 0 if nothing is on the GPU.
+  size_t gpu_weight_bytes = 0;  // That part of it which spares RAM: weights and KV cache.
+
+  size_t hot_neurons() const;
+  bool keeps(size_t layer) const { return keeps_host_layers && layer < first_gpu_layer; }
 };
 
-// Everything on `host`, with this share of the neurons hot.
-DeviceSplit split_without_gpu(const Model& model, double hot_fraction);
+// For decoding one sequence.
+struct Prediction {
+  static constexpr size_t kContext = 256;  // Tokens in its KV cache.
 
-// Fills `budget` with what is read for every token first: attention and its KV cache, layer by
-// layer, then the output head. Hot neurons take the rest, spread evenly over the GPU's layers.
-//
-// With `hot_fraction`, every layer has that share hot and is on the GPU only if they fit too. So a
-// fraction of 1 gives the usual split by whole layers.
-DeviceSplit split_for_vram(const Model& model, const VramNeeds& needs, size_t budget,
-                           std::optional<double> hot_fraction);
+  double seconds = 0;
+  double bytes = 0;
+  double ffn_bytes = 0;  // That part of them, predictors included.
+  double hot_share_of_firing = 0;
+};
 
-// The least budget for which split_for_vram() uses the GPU.
-size_t least_vram_bytes(const Model& model, const VramNeeds& needs,
-                        std::optional<double> hot_fraction);
+// Divides a model between the GPU and the CPU, from its header and its profile. Immutable.
+class SplitPlanner {
+ public:
+  // Hot neurons come in batches of this many.
+  static constexpr size_t kBatch = 64;
+
+  // With no profile, every row counts as read. Borrows the model and the profile.
+  SplitPlanner(const Model& model, const Profile* profile, Quality quality, const VramNeeds& needs);
+
+  // Everything on `host`, with this share of the neurons hot.
+  DeviceSplit without_gpu(double hot_fraction) const;
+
+  // The same share, with as many layers on the GPU as then fit, and last the output head. So a
+  // fraction of 1 gives the usual split by whole layers.
+  DeviceSplit with_fraction(size_t budget, double hot_fraction) const;
+
+  // Nothing unless all of the model fits.
+  std::optional<DeviceSplit> whole(size_t budget) const;
+
+  // The least predicted time with at least one layer on the GPU, and if that can be, within `ram`.
+  DeviceSplit fastest(size_t budget, size_t ram, const Speeds& speeds,
+                      bool keep_host_layers = true) const;
+
+  // The least budget for which the last two use the GPU.
+  size_t least_vram_bytes(std::optional<double> hot_fraction) const;
+
+  // For the weights, predictors and KV cache that are not on the GPU.
+  size_t ram_bytes(const DeviceSplit& split) const;
+
+  Prediction predict(const DeviceSplit& split, const Speeds& speeds) const;
+
+  // The hot neurons of `part` are the first of these.
+  const NeuronRanking& ranking(size_t layer, DeviceSplit::Layer part) const;
+
+ private:
+  struct Layer {
+    NeuronRanking by_group;
+    std::optional<NeuronRanking> by_neuron;
+    size_t predictor_bytes = 0;  // Read for each token.
+  };
+
+  DeviceSplit::Layer best_part(size_t layer, size_t hot_neurons) const;
+  std::vector<DeviceSplit::Layer> layer_options(size_t layer, const Speeds& speeds) const;
+  size_t steady_bytes(size_t layer) const;
+  size_t vram_bytes(size_t layer, DeviceSplit::Layer part) const;
+  size_t ram_bytes(size_t layer, DeviceSplit::Layer part, bool on_gpu) const;
+  double gpu_seconds(size_t layer, DeviceSplit::Layer part, const Speeds& speeds) const;
+  double host_seconds(size_t layer, DeviceSplit::Layer part, bool kept, const Speeds& speeds) const;
+  DeviceSplit solve(size_t budget, size_t ram, const Speeds& speeds, bool keep_host_layers) const;
+  DeviceSplit with_sizes(DeviceSplit split) const;
+
+  const Model& model_;
+  const Profile* profile_;
+  VramNeeds needs_;
+  std::vector<Layer> layers_;
+};
 
 }  // namespace hearth

@@ -36,7 +36,9 @@ std::vector<Piece> cut_pieces(const Model& model, const Placement& placement, si
       uint32_t group = 0;
       for (size_t i = 0; i < neurons.size(); ++i) {
         if (i == 0 || neurons[i] / kGroup != neurons[i - 1] / kGroup) {
-          if (group % step == 0) pieces.push_back({layer, static_cast<uint16_t>(worker), group});
+          if (group % step == 0)
+            pieces.push_back(
+                {layer, static_cast<uint16_t>(worker), group, 0, 0, static_cast<uint32_t>(i)});
           ++pieces.back().groups;
           ++group;
         }

@@ -16,6 +16,7 @@ struct Piece {
   uint32_t first_group = 0;
   uint32_t groups = 0;
   uint32_t neurons = 0;
+  uint32_t first_neuron = 0;  // In the worker's list.
 };
 
 // The size that pieces of this model stay within.

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace hearth {
@@ -12,15 +13,16 @@ struct Placement {
   struct Layer {
     std::vector<uint32_t> hot;
     std::vector<std::vector<uint32_t>> cold;  // One list per CPU worker.
+
+    // The hot ones, and then worker by worker: the GPU worker's numbering.
+    std::vector<uint32_t> all() const;
   };
 
   std::vector<Layer> layers;
-
-  size_t hot_neurons() const {
-    size_t count = 0;
-    for (const Layer& layer : layers) count += layer.hot.size();
-    return count;
-  }
 };
+
+// Makes the first `hot_neurons` of `order` hot. The CPU workers share the others' groups evenly.
+Placement::Layer place_layer(std::span<const uint32_t> order, size_t hot_neurons,
+                             size_t cpu_workers);
 
 }  // namespace hearth

@@ -11,6 +11,14 @@ pytest.register_assert_rewrite("support")
 from support.processes import Sandbox  # noqa: E402
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """For fixtures that outlive a test, and so run outside its sandbox."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HEARTH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def sandbox(monkeypatch, tmp_path):
     """Ends every process that a test started, directly or not, however the test ends."""

@@ -1,6 +1,7 @@
 #include "common/base/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <cstdlib>
 
 #include "common/base/error.h"
+#include "common/base/log.h"
 
 namespace hearth {
 namespace {
@@ -87,18 +89,57 @@ void write_all(int fd, std::string_view bytes, std::string_view name) {
   }
 }
 
+AtomicFile::AtomicFile(std::filesystem::path path, const std::filesystem::path& draft_folder)
+    : path_(std::move(path)),
+      draft_((draft_folder.empty() ? path_.parent_path() : draft_folder) /
+             fmt::format("{}.{}.tmp", path_.filename().string(), gettid())) {
+  // A rename would fail on a folder, and would replace a device or a pipe.
+  std::error_code ignored;
+  if (std::filesystem::exists(path_, ignored) &&
+      !std::filesystem::is_regular_file(path_, ignored)) {
+    bad_input("cannot write {}: it is not a regular file", path_.string());
+  }
+  descriptor_ = Descriptor(open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!descriptor_.valid()) fail_errno(ErrorCode::kBadInput, "cannot write " + path_.string());
+}
+
+AtomicFile::~AtomicFile() {
+  if (descriptor_.valid()) unlink(draft_.c_str());
+}
+
+void AtomicFile::append(std::string_view bytes) {
+  write_all(descriptor_.get(), bytes, path_.native());
+}
+
+void AtomicFile::commit() {
+  if (fsync(descriptor_.get()) != 0 || rename(draft_.c_str(), path_.c_str()) != 0) {
+    fail_errno(ErrorCode::kBadInput, "cannot write " + path_.string());
+  }
+  descriptor_.close();
+}
+
 void write_file_atomically(const std::filesystem::path& path, std::string_view content) {
-  const std::string draft = fmt::format("{}.{}.tmp", path.string(), gettid());
-  const Descriptor descriptor(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!descriptor.valid()) fail_errno(ErrorCode::kBadInput, "cannot write " + path.string());
-  try {
-    write_all(descriptor.get(), content, path.string());
-    if (fsync(descriptor.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0) {
-      fail_errno(ErrorCode::kBadInput, "cannot write " + path.string());
+  AtomicFile file(path);
+  file.append(content);
+  file.commit();
+}
+
+Descriptor lock_file(const std::filesystem::path& path, std::string_view waiting_note) {
+  while (true) {
+    mkdir(path.parent_path().c_str(), 0777);
+    Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    if (!file.valid()) fail_errno(ErrorCode::kBadInput, "cannot write " + path.string());
+    int result = flock(file.get(), LOCK_EX | LOCK_NB);
+    if (result != 0 && errno == EWOULDBLOCK) {
+      log::info("{}", waiting_note);
+      do {
+        result = flock(file.get(), LOCK_EX);
+      } while (result != 0 && errno == EINTR);
     }
-  } catch (...) {
-    unlink(draft.c_str());
-    throw;
+    if (result != 0) fail_errno(ErrorCode::kBadInput, "cannot lock " + path.string());
+    // A holder may delete the file as it leaves, and a lock on a deleted file excludes nobody.
+    struct stat named {};
+    if (stat(path.c_str(), &named) == 0 && named.st_ino == status_of(file).st_ino) return file;
   }
 }
 

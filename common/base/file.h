@@ -66,8 +66,31 @@ std::string read_file(const std::filesystem::path& path, size_t max_bytes);
 // Writes all of `bytes` to `fd`. `name` is for the error.
 void write_all(int fd, std::string_view bytes, std::string_view name);
 
-// Readers see the old content or the new, never a part.
+// A file that takes its name only once it is whole: readers see the old content or the new, never a
+// part. Without commit(), nothing is left of it. Not thread-safe.
+class AtomicFile {
+ public:
+  // Bad input if the file could not be written there. `draft_folder` must be on the same file
+  // system; by default it is the file's own.
+  explicit AtomicFile(std::filesystem::path path, const std::filesystem::path& draft_folder = {});
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void append(std::string_view bytes);
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path draft_;
+  Descriptor descriptor_;
+};
+
 void write_file_atomically(const std::filesystem::path& path, std::string_view content);
+
+// Takes an exclusive lock on `path`, which it creates with its folder, until the result is closed.
+// If another process holds it, logs `waiting_note` and waits.
+Descriptor lock_file(const std::filesystem::path& path, std::string_view waiting_note);
 
 // A new folder that only this user can enter, removed with its content on destruction.
 class TemporaryFolder {

@@ -165,22 +165,25 @@ RowMatrix WeightLoader::load_rows(const Tensor& tensor, WeightMemory& memory) {
 
 RowMatrix WeightLoader::load_rows(const Tensor& tensor, std::span<const uint32_t> rows,
                                   WeightMemory& memory) {
+  if (!tensor.present()) return {};
   RowMatrix matrix{nullptr, coding_of(tensor.load_as), rows.size(), tensor.columns};
   const TensorReader reader(tensor, cache_);
   matrix.data = memory.place(matrix.bytes(), [&](std::span<std::byte> out) {
     pool_.run(ceil_div(rows.size(), kRowsPerRead), [&](size_t task, size_t slot) {
-      const size_t end = std::min(rows.size(), (task + 1) * kRowsPerRead);
-      for (size_t i = task * kRowsPerRead; i < end;) {
-        size_t run = 1;
-        while (i + run < end && rows[i + run] == rows[i] + run) ++run;
-        const std::byte* source = reader.read(rows[i], run, scratch_[slot]).data();
-        for (; run > 0; --run, ++i, source += reader.row_bytes()) {
-          pack_row(matrix, source, out.data() + i * matrix.stride());
-        }
+      const size_t first = task * kRowsPerRead;
+      const auto some = rows.subspan(first, std::min(kRowsPerRead, rows.size() - first));
+      const std::byte* source = reader.read(some, scratch_[slot]).data();
+      for (size_t i = 0; i < some.size(); ++i) {
+        pack_row(matrix, source + i * reader.row_bytes(),
+                 out.data() + (first + i) * matrix.stride());
       }
     });
   });
   return matrix;
+}
+
+const float* load_vector(const Tensor& tensor, WeightMemory& memory) {
+  return tensor.present() ? memory.place_copy<float>(read_floats(tensor)) : nullptr;
 }
 
 DownMatrix WeightLoader::load_down(const Tensor& down, std::span<const uint32_t> neurons,

@@ -15,12 +15,13 @@ namespace hearth {
 Coding coding_of(WeightType type);
 
 // Repacks tensors into the kernels' layouts, without changing a weight. Results point into the
-// given memory. Lists of rows and neurons must ascend and be in range. Not thread-safe.
+// given memory. Lists must be in range, and those of neurons must ascend. Not thread-safe.
 class WeightLoader {
  public:
   WeightLoader(ThreadPool& pool, TensorReader::Cache cache)
       : pool_(pool), cache_(cache), scratch_(pool.threads()) {}
 
+  // An absent tensor gives a matrix of no rows.
   RowMatrix load_rows(const Tensor& tensor, WeightMemory& memory);
   RowMatrix load_rows(const Tensor& tensor, std::span<const uint32_t> rows, WeightMemory& memory);
 
@@ -32,5 +33,8 @@ class WeightLoader {
   TensorReader::Cache cache_;
   std::vector<std::vector<std::byte>> scratch_;  // One per thread.
 };
+
+// As floats. Null if the model lacks it.
+const float* load_vector(const Tensor& tensor, WeightMemory& memory);
 
 }  // namespace hearth

@@ -27,8 +27,7 @@ void ColdServer::run_step(std::span<const Command> commands, const std::stop_tok
     }
     const Stopwatch watch;
     const FfnStats stats = perform(command);
-    channel_.results[i] = {stats.neurons_run, stats.bytes_read,
-                           static_cast<uint64_t>(watch.elapsed().count())};
+    channel_.results[i] = WorkResult::of(stats, watch.elapsed());
     memory_.at<Fence>(command.signal).signal();
     channel_.mailbox.note_progress();
   }
@@ -50,21 +49,23 @@ FfnJob ColdServer::read_job(const Command& command) {
   }
   for (size_t token = 0; token < command.tokens; ++token) {
     const SharedSelection shared = channel_.selections[token];
-    const auto kind = static_cast<Selection::Kind>(shared.kind);
-    if (kind == Selection::Kind::kAll) {
-      selections_[token] = {};
+    const Selection::Kind kind = shared.kind;
+    if (kind == Selection::Kind::kAll || kind == Selection::Kind::kThreshold) {
+      selections_[token] = {kind};
     } else if (kind == Selection::Kind::kList && shared.count <= channel_.list_capacity) {
       selections_[token] = {kind,
                             channel_.lists.subspan(token * channel_.list_capacity, shared.count)};
     } else {
-      bad_input("a selection of kind {} and {} neurons is not valid", shared.kind, shared.count);
+      bad_input("a selection of kind {} and {} neurons is not valid", static_cast<uint32_t>(kind),
+                shared.count);
     }
   }
   const size_t values = command.tokens * channel_.width;
   return {.input = channel_.input.first(values),
           .selections = std::span(selections_).first(command.tokens),
           .output = channel_.output.first(values),
-          .no_skip = (command.flags & Command::kNoSkip) != 0};
+          .no_skip = (command.flags & Command::kNoSkip) != 0,
+          .threshold = command.threshold};
 }
 
 }  // namespace hearth

@@ -16,6 +16,7 @@ LinkLayout::LinkLayout(LinkShape link_shape)
   outputs = reserve(shape.max_outputs * sizeof(uint32_t));
   pages = reserve(shape.kv_pages * sizeof(uint32_t));
   logits = reserve(shape.max_outputs * shape.vocabulary * sizeof(float));
+  observed = reserve(observed_values() * sizeof(float));
   fences = reserve(fence_count() * sizeof(Fence));
   const size_t command_capacity = shape.layers + shape.pieces;
   for (size_t worker = 0; worker < cold.size(); ++worker) {
@@ -54,6 +55,7 @@ GpuChannel::GpuChannel(const SharedMemory& memory, const LinkLayout& layout)
       outputs(memory.array<uint32_t>(layout.outputs, layout.shape.max_outputs)),
       pages(memory.array<uint32_t>(layout.pages, layout.shape.kv_pages)),
       logits(
-          memory.array<float>(layout.logits, layout.shape.max_outputs * layout.shape.vocabulary)) {}
+          memory.array<float>(layout.logits, layout.shape.max_outputs * layout.shape.vocabulary)),
+      observed(memory.array<float>(layout.observed, layout.observed_values())) {}
 
 }  // namespace hearth

@@ -22,15 +22,11 @@ struct LinkShape {
   std::vector<size_t> list_capacities;  // For each CPU worker, its most neurons in a layer.
   size_t pieces = 0;                    // That the CPU workers lend in a long step.
   size_t piece_bytes = 0;               // Of the largest.
+  bool observed = false;                // Has room for every layer's FFN input.
 };
 
 // One piece is being written, one is being uploaded, and one absorbs the jitter between them.
 inline constexpr size_t kRingSlots = 3;
-
-struct SharedSelection {
-  uint32_t kind;  // A Selection::Kind. Zeroed memory selects all.
-  uint32_t count;
-};
 
 // The offsets of one CPU worker's areas: SharedMemoryLayout in the worker protocol.
 struct ColdLayout {
@@ -66,7 +62,9 @@ struct ColdChannel {
 struct StepToken {
   int32_t id;
   uint32_t position;
-  uint32_t page_list;  // Where its sequence's KV pages start in the step's `pages`.
+  uint32_t page_list;     // Where its sequence's KV pages start in the step's `pages`.
+  uint32_t position_row;  // In the table of positions, if the model has one.
+  uint32_t sparse;        // 1 if the layers' selectors apply to it.
 };
 
 struct StepHeader {
@@ -74,7 +72,8 @@ struct StepHeader {
   uint32_t outputs;
   uint32_t pages;
   WorkResult result;         // The GPU worker's, for the whole step.
-  uint64_t vram_bytes_read;  // That part of its bytes.
+  uint64_t vram_bytes_read;  // These two are parts of its bytes.
+  uint64_t ffn_bytes_read;   // Predictors included.
 };
 
 struct LinkLayout {
@@ -93,14 +92,21 @@ struct LinkLayout {
   }
   uint64_t piece_taken(size_t piece) const { return piece_ready(piece) + sizeof(Fence); }
 
-  size_t fence_count() const { return 2 * (shape.layers * cold.size() + shape.pieces); }
+  // The GPU worker sets it. The gateway reads only after the step.
+  uint64_t inputs_observed() const { return piece_ready(shape.pieces); }
+
+  size_t fence_count() const { return 2 * (shape.layers * cold.size() + shape.pieces) + 1; }
   size_t max_gpu_commands() const {
-    return 1 + shape.layers * (2 + 2 * cold.size()) + shape.pieces;
+    return 1 + shape.layers * (4 + 2 * cold.size()) + shape.pieces;
+  }
+  size_t observed_values() const {
+    return shape.observed ? shape.layers * shape.max_tokens * shape.width : 0;
   }
 
   LinkShape shape;
   std::vector<ColdLayout> cold;
-  uint64_t mailbox, commands, header, tokens, outputs, pages, logits;  // The GPU worker's.
+  uint64_t mailbox, commands, header, tokens, outputs, pages, logits,
+      observed;  // The GPU worker's.
   uint64_t fences;
   size_t bytes;
 };
@@ -115,7 +121,8 @@ struct GpuChannel {
   std::span<StepToken> tokens;
   std::span<uint32_t> outputs;  // Indices into `tokens`.
   std::span<uint32_t> pages;
-  std::span<float> logits;  // [outputs][vocabulary]
+  std::span<float> logits;    // [outputs][vocabulary]
+  std::span<float> observed;  // [layers][the step's tokens][width]
 };
 
 }  // namespace hearth

@@ -9,6 +9,8 @@
 
 #include "common/link/shared_memory.h"
 #include "common/link/word.h"
+#include "common/model/profile.h"
+#include "common/neurons/ffn_job.h"
 
 // How the gateway hands a worker a step. These structs lie in shared memory, and
 // proto/hearth/v1/cpu_worker.proto specifies them for other people's workers.
@@ -21,7 +23,9 @@ enum class Operation : uint32_t {
 
   // For the GPU worker.
   kAttend = 256,  // Attention, and the FFN's norm.
-  kPublish,       // Gives `worker` the FFN's input, then signals.
+  kObserve,       // Gives the gateway the FFN's input, then signals.
+  kPredict,       // Scores every neuron, for the step's first `tokens`.
+  kPublish,       // Gives `worker` the FFN's input and each token's selection, then signals.
   kHot,           // Adds the hot neurons' share to the residual.
   kBorrow,        // Waits for a piece, signals when it has a copy, and adds the piece's share.
   kMerge,         // Waits, then adds `worker`'s share to the residual.
@@ -43,14 +47,25 @@ struct Command {
   uint64_t piece;  // Its offset.
   uint32_t first_group;
   uint32_t groups;
-  uint32_t neurons;
-  std::array<uint32_t, 3> reserved;
+  uint32_t neurons;  // Also for kPublish: the worker's.
+  float threshold;
+  // For the GPU worker, which numbers a layer's neurons hot first, and then worker by worker.
+  Selector selector;
+  uint32_t first_neuron;
 };
 
 struct WorkResult {
   uint64_t neurons_run;
   uint64_t bytes_read;
   uint64_t nanoseconds;
+  uint64_t neurons_fired;
+  std::array<uint64_t, 4> reserved;
+
+  static WorkResult of(const FfnStats& stats, std::chrono::nanoseconds time) {
+    return {stats.neurons_run, stats.bytes_read, static_cast<uint64_t>(time.count()),
+            stats.neurons_fired};
+  }
+  FfnStats stats() const { return {neurons_run, bytes_read, neurons_fired}; }
 };
 
 struct Mailbox {
@@ -69,6 +84,7 @@ struct Mailbox {
 };
 
 static_assert(sizeof(Command) == 64 && offsetof(Command, piece) == 32);
+static_assert(sizeof(WorkResult) == 64);
 static_assert(sizeof(Mailbox) == 512 && offsetof(Mailbox, failed) == 72);
 
 // A worker's end of a mailbox: a thread that sleeps until the doorbell rings and then runs the

@@ -3,20 +3,21 @@
 #include "hearth/v1/cpu_worker.pb.h"
 
 namespace hearth {
-namespace {
 
-void write_tensor(const Tensor& tensor, v1::Tensor& message) {
+void write_message(const Tensor& tensor, v1::Tensor& message) {
   if (!tensor.file.empty()) message.set_path(std::filesystem::absolute(tensor.file).string());
   message.set_offset(tensor.offset);
   message.set_type(static_cast<v1::WeightType>(tensor.type));
   message.set_rows(tensor.rows);
   message.set_columns(tensor.columns);
+  message.set_column_stride(tensor.column_stride);
   message.set_load_as(static_cast<v1::WeightType>(tensor.load_as));
   message.set_file_size(tensor.stamp.size);
   message.set_file_modified_ns(tensor.stamp.modified_ns);
 }
 
-Tensor read_tensor(const v1::Tensor& message) {
+Tensor read_message(const v1::Tensor& message) {
+  if (message.rows() == 0) return {};
   constexpr uint64_t kMaxSide = 1 << 20;
   Tensor tensor{.file = message.path(),
                 .stamp = {message.file_size(), message.file_modified_ns()},
@@ -24,9 +25,11 @@ Tensor read_tensor(const v1::Tensor& message) {
                 .type = info(static_cast<WeightType>(message.type())).type,
                 .rows = message.rows(),
                 .columns = message.columns(),
-                .load_as = info(static_cast<WeightType>(message.load_as())).type};
-  if (tensor.rows == 0 || tensor.rows > kMaxSide || tensor.columns == 0 ||
-      tensor.columns > kMaxSide) {
+                .load_as = info(static_cast<WeightType>(message.load_as())).type,
+                .column_stride = message.column_stride()};
+  const bool by_column = tensor.column_stride > 0;
+  if (tensor.rows > kMaxSide || tensor.columns == 0 || tensor.columns > kMaxSide ||
+      tensor.column_stride > 4 * kMaxSide || (by_column && info(tensor.type).quantized())) {
     bad_input("a tensor of {} by {} is not valid", tensor.rows, tensor.columns);
   }
   if (!tensor.file.empty() && !tensor.lies_in_file()) {
@@ -35,23 +38,40 @@ Tensor read_tensor(const v1::Tensor& message) {
   return tensor;
 }
 
-}  // namespace
+void write_message(const Thresholding& thresholding, v1::Thresholding& message) {
+  message.set_up_leads(thresholding.up_leads);
+  message.mutable_lead_weights()->Add(thresholding.lead_weights.begin(),
+                                      thresholding.lead_weights.end());
+  message.mutable_down_weights()->Add(thresholding.down_weights.begin(),
+                                      thresholding.down_weights.end());
+}
+
+Thresholding read_message(const v1::Thresholding& message) {
+  return {message.up_leads(),
+          {message.lead_weights().begin(), message.lead_weights().end()},
+          {message.down_weights().begin(), message.down_weights().end()}};
+}
 
 void write_message(const FfnSpec& ffn, std::span<const uint32_t> neurons, v1::FfnLayer& message) {
-  message.set_activation(ffn.activation == Activation::kSilu ? v1::ACTIVATION_SILU
-                                                             : v1::ACTIVATION_RELU);
-  write_tensor(ffn.gate, *message.mutable_gate());
-  write_tensor(ffn.up, *message.mutable_up());
-  write_tensor(ffn.down, *message.mutable_down());
+  message.set_activation(static_cast<v1::Activation>(ffn.activation));
+  if (ffn.gated()) write_message(ffn.gate, *message.mutable_gate());
+  write_message(ffn.up, *message.mutable_up());
+  write_message(ffn.down, *message.mutable_down());
+  if (ffn.up_bias.present()) write_message(ffn.up_bias, *message.mutable_up_bias());
   message.mutable_neurons()->Add(neurons.begin(), neurons.end());
 }
 
 FfnSpec read_message(const v1::FfnLayer& message) {
-  if (message.activation() != v1::ACTIVATION_SILU && message.activation() != v1::ACTIVATION_RELU) {
+  if (message.activation() == v1::ACTIVATION_UNSPECIFIED ||
+      !v1::Activation_IsValid(message.activation())) {
     bad_input("activation {} is not supported", static_cast<int>(message.activation()));
   }
-  return {message.activation() == v1::ACTIVATION_SILU ? Activation::kSilu : Activation::kRelu,
-          read_tensor(message.gate()), read_tensor(message.up()), read_tensor(message.down())};
+  FfnSpec ffn{static_cast<Activation>(message.activation()), read_message(message.gate()),
+              read_message(message.up()), read_message(message.down()),
+              read_message(message.up_bias())};
+  if (!ffn.up.present() || !ffn.down.present())
+    bad_input("a layer without up or down is not valid");
+  return ffn;
 }
 
 void write_message(const ColdLayout& layout, v1::SharedMemoryLayout& message) {

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "common/link/layout.h"
-#include "common/model/model.h"
+#include "common/model/profile.h"
 
 // Between our types and the worker protocol's. Reading a message checks it.
 namespace hearth {
@@ -12,6 +12,8 @@ namespace hearth {
 namespace v1 {
 class FfnLayer;
 class SharedMemoryLayout;
+class Tensor;
+class Thresholding;
 }  // namespace v1
 
 // The items of a repeated field of numbers.
@@ -20,6 +22,14 @@ std::span<const typename Field::value_type> items(const Field& field) {
   return {field.data(), static_cast<size_t>(field.size())};
 }
 
+// An absent tensor is an empty message.
+void write_message(const Tensor& tensor, v1::Tensor& message);
+Tensor read_message(const v1::Tensor& message);
+
+void write_message(const Thresholding& thresholding, v1::Thresholding& message);
+Thresholding read_message(const v1::Thresholding& message);
+
+// Without down_bias, which the GPU worker adds.
 void write_message(const FfnSpec& ffn, std::span<const uint32_t> neurons, v1::FfnLayer& message);
 FfnSpec read_message(const v1::FfnLayer& message);
 

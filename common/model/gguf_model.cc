@@ -11,6 +11,7 @@ void check_is_whole_model(const Gguf& gguf, const std::string& origin) {
   if (kind == "mmproj" || gguf.get_or<std::string>("general.architecture", "") == "clip") {
     bad_input("{} is a vision projector; give the language model's file", origin);
   }
+  if (kind == "hearth-profile") bad_input("{} is a profile; give it with --profile", origin);
   if (kind == "adapter") {
     bad_input("{} is a LoRA adapter; merge it into its base model first", origin);
   }
@@ -23,7 +24,7 @@ void check_is_whole_model(const Gguf& gguf, const std::string& origin) {
 
 ModelConfig read_gguf_config(const Gguf& gguf, const std::string& origin) {
   const auto& architecture = gguf.get<std::string>("general.architecture");
-  check_architecture(architecture, origin);
+  const Family& family = find_family(architecture, FileFormat::kGguf, origin);
   const auto key = [&](std::string_view name) { return fmt::format("{}.{}", architecture, name); };
   const auto embedding = gguf.tensors.entries.find("token_embd.weight");
   if (embedding == gguf.tensors.entries.end() || embedding->second.shape.empty()) {
@@ -39,8 +40,10 @@ ModelConfig read_gguf_config(const Gguf& gguf, const std::string& origin) {
       .heads = gguf.get<int64_t>(key("attention.head_count")),
       .vocabulary = static_cast<int64_t>(embedding->second.shape[0]),
       .context_limit = gguf.get<int64_t>(key("context_length")),
-      .norm_epsilon = gguf.get<double>(key("attention.layer_norm_rms_epsilon")),
+      .norm_epsilon = gguf.get<double>(
+          key(family.biases ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon")),
       .rope_base = gguf.get_or<double>(key("rope.freq_base"), 10000),
+      .activation = architecture == "gpt2" ? Activation::kGeluTanh : Activation::kSilu,
       .tied_embedding = !gguf.tensors.entries.contains("output.weight"),
   };
   config.kv_heads = gguf.get_or(key("attention.head_count_kv"), config.heads);

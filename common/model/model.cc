@@ -10,7 +10,7 @@ template <typename Layer, typename Visit>
 void for_each_matrix(Layer& layer, Visit visit) {
   for (auto* tensor : {&layer.attention.query, &layer.attention.key, &layer.attention.value,
                        &layer.attention.output, &layer.ffn.gate, &layer.ffn.up, &layer.ffn.down}) {
-    visit(*tensor);
+    if (tensor->present()) visit(*tensor);
   }
 }
 
@@ -42,11 +42,15 @@ size_t Model::neurons() const {
   return count;
 }
 
+size_t Model::parameters() const {
+  size_t count = 0;
+  for (const Tensor* tensor : tensors()) count += tensor->rows * tensor->columns;
+  return count;
+}
+
 size_t Model::loaded_bytes() const {
-  size_t bytes = embedding.loaded_bytes() + (output ? output->loaded_bytes() : 0);
-  for (const LayerSpec& layer : layers) {
-    for_each_matrix(layer, [&](const Tensor& tensor) { bytes += tensor.loaded_bytes(); });
-  }
+  size_t bytes = 0;
+  for (const Tensor* tensor : tensors()) bytes += tensor->rows > 1 ? tensor->loaded_bytes() : 0;
   return bytes;
 }
 
@@ -56,19 +60,39 @@ size_t Model::kv_bytes_per_token() const {
   return halves * sizeof(uint16_t);
 }
 
-uint64_t Model::version() const {
-  std::string facts = fmt::format("{} {} {}", architecture, norm_epsilon, rope_base);
-  const auto add = [&](const Tensor& tensor) {
-    facts += fmt::format(" {} {} {} {} {}", tensor.stamp.size, tensor.stamp.modified_ns,
-                         tensor.offset, tensor.rows, tensor.columns);
-  };
-  for (const Tensor* tensor : {&embedding, &output_norm, &output_head()}) add(*tensor);
+std::vector<const Tensor*> Model::tensors() const {
+  std::vector<const Tensor*> all = {&embedding, &positions};
   for (const LayerSpec& layer : layers) {
-    facts += fmt::format(" {} {}", layer.attention.shape.head_width,
-                         static_cast<int>(layer.ffn.activation));
-    add(layer.attention_norm);
-    add(layer.ffn_norm);
-    for_each_matrix(layer, add);
+    const AttentionSpec& attention = layer.attention;
+    for_each_matrix(layer, [&](const Tensor& tensor) { all.push_back(&tensor); });
+    all.insert(all.end(), {&layer.attention_norm.gain, &layer.attention_norm.bias,
+                           &layer.ffn_norm.gain, &layer.ffn_norm.bias, &attention.query_bias,
+                           &attention.key_bias, &attention.value_bias, &attention.output_bias,
+                           &layer.ffn.up_bias, &layer.ffn.down_bias});
+  }
+  all.insert(all.end(), {&output_norm.gain, &output_norm.bias});
+  if (output) all.push_back(&*output);
+  std::erase_if(all, [](const Tensor* tensor) { return !tensor->present(); });
+  return all;
+}
+
+std::string Model::structure() const {
+  std::string facts = fmt::format("{} {:.6e} {:.6e}", architecture, norm_epsilon, rope_base);
+  for (const LayerSpec& layer : layers) {
+    facts += fmt::format(" {}/{}", layer.attention.shape.head_width,
+                         static_cast<uint32_t>(layer.ffn.activation));
+  }
+  for (const Tensor* tensor : tensors()) {
+    facts += fmt::format(" {}x{}:{}", tensor->rows, tensor->columns, info(tensor->type).name);
+  }
+  return facts;
+}
+
+uint64_t Model::version() const {
+  std::string facts = structure();
+  for (const Tensor* tensor : tensors()) {
+    facts +=
+        fmt::format(" {} {} {}", tensor->stamp.size, tensor->stamp.modified_ns, tensor->offset);
   }
   return std::hash<std::string>()(facts);
 }

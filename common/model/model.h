@@ -6,11 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "common/model/activation.h"
 #include "common/model/tensor.h"
 
 namespace hearth {
-
-enum class Activation { kSilu, kRelu };
 
 // Which two components of a head turn together.
 enum class RopePairs {
@@ -29,25 +28,37 @@ struct AttentionShape {
   size_t kv_width() const { return kv_heads * head_width; }
 };
 
+// (x - mean) / sqrt(variance + epsilon) * gain + bias, or with no bias, x / rms(x) * gain.
+struct NormSpec {
+  Tensor gain, bias;
+};
+
 struct AttentionSpec {
   AttentionShape shape;
   RopePairs rope_pairs = RopePairs::kAdjacent;
   Tensor query, key, value, output;
+  Tensor query_bias, key_bias, value_bias, output_bias;  // These may be absent.
 };
 
-// down · (activation(gate · x) * (up · x)). Neuron i is row i of gate and up, and column i of down.
+// down · (activation(gate · x) * (up · x)), or with no gate, down · activation(up · x + up_bias),
+// plus down_bias. Neuron i is row i of gate and up, and column i of down.
 struct FfnSpec {
   Activation activation = Activation::kSilu;
   Tensor gate, up, down;
+  Tensor up_bias, down_bias;  // These may be absent. A gated FFN has no up_bias.
 
   size_t neurons() const { return up.rows; }
   size_t width() const { return up.columns; }
+  bool gated() const { return gate.present(); }
+
+  // The matrix whose product goes through the activation.
+  const Tensor& activated() const { return gated() ? gate : up; }
 };
 
 struct LayerSpec {
-  Tensor attention_norm;
+  NormSpec attention_norm;
   AttentionSpec attention;
-  Tensor ffn_norm;
+  NormSpec ffn_norm;
   FfnSpec ffn;
 };
 
@@ -58,16 +69,24 @@ struct Model {
   size_t vocabulary = 0;
   size_t context_limit = 0;
   float norm_epsilon = 0;
-  float rope_base = 0;
+  float rope_base = 0;  // 0 if heads do not turn.
   Tensor embedding;
+  Tensor positions;  // If present, row i is added to the embedding at position i.
   std::vector<LayerSpec> layers;
-  Tensor output_norm;
+  NormSpec output_norm;
   std::optional<Tensor> output;  // Absent where the embedding serves as the output head too.
 
   const Tensor& output_head() const { return output ? *output : embedding; }
   size_t neurons() const;
+  size_t parameters() const;
   size_t loaded_bytes() const;
   size_t kv_bytes_per_token() const;
+
+  // Every tensor that is present, in a fixed order.
+  std::vector<const Tensor*> tensors() const;
+
+  // Its numbers and its tensors' shapes and types, as text. Profiles store a hash of it.
+  std::string structure() const;
 
   // Changes if any of its numbers or files does, by their size and time. Not for storing.
   uint64_t version() const;

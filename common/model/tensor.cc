@@ -41,6 +41,26 @@ const WeightTypeInfo& info(WeightType type) {
   return *found;
 }
 
+bool Tensor::lies_in_file() const {
+  const size_t extent =
+      column_stride == 0 ? bytes() : info(type).bytes((columns - 1) * column_stride + rows);
+  return offset <= stamp.size && extent <= stamp.size - offset;
+}
+
+Tensor Tensor::transposed() const {
+  Tensor result = *this;
+  std::swap(result.rows, result.columns);
+  result.column_stride = columns;
+  return result;
+}
+
+Tensor Tensor::some_rows(size_t first, size_t count) const {
+  Tensor result = *this;
+  result.offset += first * (column_stride == 0 ? row_bytes() : info(type).block_bytes);
+  result.rows = count;
+  return result;
+}
+
 Tensor TensorTable::take(std::string_view name, size_t rows, size_t columns) {
   const auto found = entries.find(name);
   if (found == entries.end()) bad_input("{} lacks the tensor {}", file.string(), name);

@@ -36,7 +36,7 @@ std::span<const WeightTypeInfo> weight_types();
 const WeightTypeInfo* find_weight_type(uint32_t number);
 const WeightTypeInfo& info(WeightType type);
 
-// Where a row-major matrix lies in a file. A vector has one row.
+// Where a matrix lies in a file. A vector has one row, and a tensor that the model lacks has none.
 struct Tensor {
   std::filesystem::path file;  // Empty for random weights, whose seed is `offset`.
   FileStamp stamp;             // The file's, when its header was read.
@@ -45,11 +45,18 @@ struct Tensor {
   size_t rows = 0;
   size_t columns = 0;
   WeightType load_as = type;  // Differs where floats are quantized as they are read.
+  // 0 if the rows lie back to back. Otherwise the file holds floats by column, this many apart.
+  size_t column_stride = 0;
 
+  bool present() const { return rows > 0; }
   size_t row_bytes() const { return info(type).bytes(columns); }
   size_t bytes() const { return rows * row_bytes(); }
-  bool lies_in_file() const { return offset <= stamp.size && bytes() <= stamp.size - offset; }
   size_t loaded_bytes() const { return rows * info(load_as).bytes(columns); }
+  bool lies_in_file() const;
+
+  // These are views of the same bytes. Only floats that lie by row can be transposed.
+  Tensor transposed() const;
+  Tensor some_rows(size_t first, size_t count) const;
 };
 
 // A tensor as a header lists it. Its type and size are checked only when it is used, so that a

@@ -1,7 +1,9 @@
 #include "common/model/tensor_reader.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "common/base/error.h"
 #include "common/base/grow.h"
@@ -44,31 +46,60 @@ TensorReader::TensorReader(const Tensor& tensor, Cache cache) : tensor_(tensor),
   if (!tensor.file.empty()) file_.emplace(tensor.file);
 }
 
-void TensorReader::read_stored(size_t first, std::span<std::byte> rows) const {
+void TensorReader::read_file(uint64_t offset, std::span<std::byte> out) const {
+  file_->read(tensor_.offset + offset, out);
+  if (cache_ == Cache::kDrop) file_->drop_from_cache(tensor_.offset + offset, out.size());
+}
+
+void TensorReader::read_by_row(std::span<const uint32_t> rows, std::span<std::byte> out) const {
   const size_t stride = tensor_.row_bytes();
-  if (!file_) {
-    for (size_t i = 0; i * stride < rows.size(); ++i) {
-      fill_random_row(tensor_, first + i, rows.subspan(i * stride, stride));
+  for (size_t i = 0, run = 0; i < rows.size(); i += run) {
+    for (run = 1; i + run < rows.size() && rows[i + run] == rows[i] + run;) ++run;
+    read_file(rows[i] * stride, out.subspan(i * stride, run * stride));
+  }
+}
+
+void TensorReader::read_by_column(std::span<const uint32_t> rows, std::span<std::byte> out) const {
+  const size_t size = info(tensor_.type).block_bytes;
+  const auto [first, last] = std::ranges::minmax(rows);
+  std::vector<std::byte> run((last - first + size_t{1}) * size);
+  for (size_t column = 0; column < tensor_.columns; ++column) {
+    read_file((column * tensor_.column_stride + first) * size, run);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      std::memcpy(&out[(i * tensor_.columns + column) * size], &run[(rows[i] - first) * size],
+                  size);
     }
-    return;
   }
-  const uint64_t offset = tensor_.offset + first * stride;
-  file_->read(offset, rows);
-  // After the read, so that the weights cannot be part of one version and part of another.
-  if (file_->stamp() != tensor_.stamp) {
-    bad_input("{} changed after it was opened; start again to load the new version",
-              tensor_.file.string());
-  }
-  if (cache_ == Cache::kDrop) file_->drop_from_cache(offset, rows.size());
 }
 
 std::span<const std::byte> TensorReader::read(size_t first, size_t count,
                                               std::vector<std::byte>& scratch) const {
+  std::vector<uint32_t> rows(count);
+  std::iota(rows.begin(), rows.end(), first);
+  return read(rows, scratch);
+}
+
+std::span<const std::byte> TensorReader::read(std::span<const uint32_t> rows,
+                                              std::vector<std::byte>& scratch) const {
+  const size_t count = rows.size();
+  if (count == 0) return {};
   const size_t stored_bytes = count * tensor_.row_bytes();
   const size_t converted_bytes = tensor_.load_as == tensor_.type ? 0 : count * row_bytes();
   grow(scratch, stored_bytes + converted_bytes);
   const auto stored = std::span(scratch).first(stored_bytes);
-  read_stored(first, stored);
+  if (!file_) {
+    for (size_t i = 0; i < count; ++i) {
+      fill_random_row(tensor_, rows[i],
+                      stored.subspan(i * tensor_.row_bytes(), tensor_.row_bytes()));
+    }
+  } else {
+    tensor_.column_stride == 0 ? read_by_row(rows, stored) : read_by_column(rows, stored);
+    // After the read, so that the weights cannot be part of one version and part of another.
+    if (file_->stamp() != tensor_.stamp) {
+      bad_input("{} changed after it was opened; start again to load the new version",
+                tensor_.file.string());
+    }
+  }
   if (converted_bytes == 0) return stored;
 
   const auto converted = std::span(scratch).subspan(stored_bytes, converted_bytes);

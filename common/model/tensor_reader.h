@@ -24,8 +24,14 @@ class TensorReader {
   std::span<const std::byte> read(size_t first, size_t count,
                                   std::vector<std::byte>& scratch) const;
 
+  // The same for a list of rows.
+  std::span<const std::byte> read(std::span<const uint32_t> rows,
+                                  std::vector<std::byte>& scratch) const;
+
  private:
-  void read_stored(size_t first, std::span<std::byte> rows) const;
+  void read_file(uint64_t offset, std::span<std::byte> out) const;
+  void read_by_row(std::span<const uint32_t> rows, std::span<std::byte> out) const;
+  void read_by_column(std::span<const uint32_t> rows, std::span<std::byte> out) const;
 
   const Tensor& tensor_;
   Cache cache_;

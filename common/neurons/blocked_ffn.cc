@@ -1,13 +1,40 @@
 #include "common/neurons/blocked_ffn.h"
 
 #include <algorithm>
+#include <array>
 
 #include "common/base/grow.h"
 #include "common/neurons/chunks.h"
 
 namespace hearth {
+namespace {
 
-FfnStats BlockedFfn::run(const NeuronSet& set, const Inputs& inputs, float* out) {
+// Turns one token's leads for a group into its neurons' values, and returns how many it selected.
+size_t finish_values(const NeuronSet& set, const Selection& selection, float threshold,
+                     uint32_t first, std::span<float> values, const float* followers) {
+  const auto cut = [&](const float* weights) {
+    if (selection.kind != Selection::Kind::kThreshold) return;
+    for (size_t i = 0; i < values.size(); ++i) {
+      values[i] = reaches(threshold, values[i], weights[first + i]) ? values[i] : 0;
+    }
+  };
+  if (set.gated()) {
+    cut(set.vectors.lead_weights);
+    for (size_t i = 0; i < values.size(); ++i) values[i] *= followers[i];
+  }
+  cut(set.vectors.down_weights);
+  if (selection.kind != Selection::Kind::kList) return values.size();
+  const std::span<const uint32_t> listed = selection.between(first, first + values.size());
+  std::array<float, kGroup> kept{};
+  for (const uint32_t neuron : listed) kept[neuron - first] = values[neuron - first];
+  std::copy_n(kept.begin(), values.size(), values.begin());
+  return listed.size();
+}
+
+}  // namespace
+
+FfnStats BlockedFfn::run(const NeuronSet& set, const Inputs& inputs, const FfnJob& job) {
+  grow(group_stats_, set.down.groups);
   grow(products_, pool_.threads() * 2 * inputs.tokens * kGroup);
   if (is_float(set.down.coding)) {
     grow(values_, inputs.tokens * set.size());
@@ -15,31 +42,42 @@ FfnStats BlockedFfn::run(const NeuronSet& set, const Inputs& inputs, float* out)
     grow(group_inputs_, inputs.tokens * set.down.groups);
   }
   pool_.run(set.down.groups,
-            [&](size_t group, size_t slot) { activate_group(set, inputs, group, slot); });
-  project_down(set.down, inputs.tokens, out);
-  return {.neurons_run = inputs.tokens * set.size(), .bytes_read = set.bytes()};
+            [&](size_t group, size_t slot) { activate_group(set, inputs, job, group, slot); });
+  project_down(set.down, inputs.tokens, job.output.data());
+  FfnStats stats{.bytes_read = set.bytes()};
+  for (size_t group = 0; group < set.down.groups; ++group) stats += group_stats_[group];
+  return stats;
 }
 
-void BlockedFfn::activate_group(const NeuronSet& set, const Inputs& inputs, size_t group,
-                                size_t slot) {
+void BlockedFfn::activate_group(const NeuronSet& set, const Inputs& inputs, const FfnJob& job,
+                                size_t group, size_t slot) {
   const DownMatrix& down = set.down;
   const Rows rows{down.group_starts[group],
                   down.group_starts[group + 1] - down.group_starts[group]};
-  const std::span gate(products_.data() + slot * 2 * inputs.tokens * kGroup,
-                       inputs.tokens * rows.count);
-  float* up = gate.data() + gate.size();
-  kernels_.multiply(set.gate, rows, inputs, gate.data(), rows.count);
-  kernels_.multiply(set.up, rows, inputs, up, rows.count);
-  kernels_.activate(set.activation, gate);
-  for (size_t i = 0; i < gate.size(); ++i) gate[i] *= up[i];
+  const std::span leads(products_.data() + slot * 2 * inputs.tokens * kGroup,
+                        inputs.tokens * rows.count);
+  const std::span followers(leads.data() + leads.size(), leads.size());
+  kernels_.multiply(set.lead(), rows, inputs, leads.data(), rows.count);
+  if (set.gated()) kernels_.multiply(set.follower(), rows, inputs, followers.data(), rows.count);
+  if (const float* bias = set.vectors.bias) {
+    for (size_t at = 0; at < leads.size(); at += rows.count) {
+      for (size_t i = 0; i < rows.count; ++i) leads[at + i] += bias[rows.first + i];
+    }
+  }
+  kernels_.activate(set.activation, set.vectors.up_leads ? followers : leads);
+  FfnStats stats;
   for (size_t token = 0; token < inputs.tokens; ++token) {
-    const auto activations = gate.subspan(token * rows.count, rows.count);
+    const auto activations = leads.subspan(token * rows.count, rows.count);
+    stats.neurons_run += finish_values(set, job.selections[token], job.threshold, rows.first,
+                                       activations, &followers[token * rows.count]);
+    stats.neurons_fired += rows.count - std::ranges::count(activations, 0.0F);
     if (is_float(down.coding)) {
       std::ranges::copy(activations, values_.data() + token * down.neurons + rows.first);
     } else {
       group_inputs_[token * down.groups + group] = make_group_input(down.coding, activations);
     }
   }
+  group_stats_[group] = stats;
 }
 
 // Threads take panels of columns, since partial sums per chunk would not fit in any cache.

@@ -9,22 +9,25 @@
 
 namespace hearth {
 
-// Many tokens through every neuron, as matrix products. A part of NeuronRunner.
+// Many tokens through every neuron, as matrix products. What a token does not select counts as
+// zero. A part of NeuronRunner.
 class BlockedFfn {
  public:
   BlockedFfn(const Kernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool) {}
 
-  FfnStats run(const NeuronSet& set, const Inputs& inputs, float* out);
+  FfnStats run(const NeuronSet& set, const Inputs& inputs, const FfnJob& job);
 
  private:
-  void activate_group(const NeuronSet& set, const Inputs& inputs, size_t group, size_t slot);
+  void activate_group(const NeuronSet& set, const Inputs& inputs, const FfnJob& job, size_t group,
+                      size_t slot);
   void project_down(const DownMatrix& down, size_t tokens, float* out);
 
   const Kernels& kernels_;
   ThreadPool& pool_;
-  std::vector<float> products_;  // [threads][gate, up][tokens][kGroup]
+  std::vector<float> products_;  // [threads][lead, follower][tokens][kGroup]
   std::vector<float> values_;    // These two as in DownBlock.
   std::vector<GroupInput> group_inputs_;
+  std::vector<FfnStats> group_stats_;
 };
 
 }  // namespace hearth

@@ -17,28 +17,26 @@ constexpr size_t kChunkNeurons = DownBlock::kMaxGroups * kGroup;
 // Takes tokens through one chunk, and keeps count of the rows read.
 class ChunkPass {
  public:
-  ChunkPass(const Kernels& kernels, const NeuronSet& set, Chunks::Range chunk, bool no_skip,
+  ChunkPass(const Kernels& kernels, const NeuronSet& set, Chunks::Range chunk, const FfnJob& job,
             int32_t* integer_sums)
-      : kernels_(kernels),
-        set_(set),
-        chunk_(chunk),
-        no_skip_(no_skip),
-        integer_sums_(integer_sums) {}
+      : kernels_(kernels), set_(set), chunk_(chunk), job_(job), integer_sums_(integer_sums) {}
 
   // Adds the share of `groups`, which lie within the chunk, to `out`.
   void run(Chunks::Range groups, const Inputs& token, const Selection& selection, float* out) {
+    const NeuronVectors& vectors = set_.vectors;
+    const bool cuts = selection.kind == Selection::Kind::kThreshold;
     select(selection, groups);
     if (count_ == 0) return;
-    neurons_run_ += count_;
-    mark(gate_rows_);
-    kernels_.multiply(set_.gate, Rows::of(neurons()), token, values_.data(), 0);
-    kernels_.activate(set_.activation, std::span(values_).first(count_));
-    if (!no_skip_) drop_zeros();
-
-    mark(up_rows_);
-    std::array<float, kChunkNeurons> up;
-    kernels_.multiply(set_.up, Rows::of(neurons()), token, up.data(), 0);
-    for (size_t i = 0; i < count_; ++i) values_[i] *= up[i];
+    stats_.neurons_run += count_;
+    multiply(set_.lead(), token, !vectors.up_leads, values_.data(), lead_rows_);
+    if (set_.gated()) {
+      keep_going(cuts ? vectors.lead_weights : nullptr);
+      std::array<float, kChunkNeurons> factors;
+      multiply(set_.follower(), token, vectors.up_leads, factors.data(), follower_rows_);
+      for (size_t i = 0; i < count_; ++i) values_[i] *= factors[i];
+    }
+    keep_going(cuts ? vectors.down_weights : nullptr);
+    stats_.neurons_fired += count_ - std::count(values_.begin(), values_.begin() + count_, 0.0F);
 
     const size_t group_count = is_float(set_.down.coding) ? 0 : quantize(groups);
     mark(down_rows_);
@@ -49,10 +47,12 @@ class ChunkPass {
   }
 
   FfnStats stats() const {
-    return {neurons_run_, gate_rows_.count() * set_.gate.stride() +
-                              up_rows_.count() * set_.up.stride() +
-                              down_rows_.count() * set_.down.stride() +
-                              scale_rows_.count() * set_.down.group_scale_bytes()};
+    FfnStats stats = stats_;
+    stats.bytes_read = lead_rows_.count() * set_.lead().stride() +
+                       follower_rows_.count() * set_.follower().stride() +
+                       down_rows_.count() * set_.down.stride() +
+                       scale_rows_.count() * set_.down.group_scale_bytes();
+    return stats;
   }
 
  private:
@@ -61,14 +61,23 @@ class ChunkPass {
   void select(const Selection& selection, Chunks::Range groups) {
     const uint32_t first = set_.down.group_starts[groups.first];
     const uint32_t end = set_.down.group_starts[groups.first + groups.count];
-    if (selection.kind == Selection::Kind::kAll) {
+    if (selection.kind != Selection::Kind::kList) {
       count_ = end - first;
       std::iota(neurons_.begin(), neurons_.begin() + count_, first);
       return;
     }
-    const auto from = std::ranges::lower_bound(selection.neurons, first);
-    const auto to = std::lower_bound(from, selection.neurons.end(), end);
-    count_ = std::copy(from, to, neurons_.begin()) - neurons_.begin();
+    count_ =
+        std::ranges::copy(selection.between(first, end), neurons_.begin()).out - neurons_.begin();
+  }
+
+  void multiply(const RowMatrix& matrix, const Inputs& token, bool activated, float* out,
+                std::bitset<kChunkNeurons>& rows) const {
+    mark(rows);
+    kernels_.multiply(matrix, Rows::of(neurons()), token, out, 0);
+    if (const float* bias = set_.vectors.bias) {
+      for (size_t i = 0; i < count_; ++i) out[i] += bias[neurons_[i]];
+    }
+    if (activated) kernels_.activate(set_.activation, {out, count_});
   }
 
   void mark(std::bitset<kChunkNeurons>& rows) const {
@@ -76,12 +85,15 @@ class ChunkPass {
     for (const uint32_t neuron : neurons()) rows[neuron - first] = true;
   }
 
-  void drop_zeros() {
+  // Drops the neurons whose value is zero or, given weights, below the threshold. It has no branch
+  // on the values, which no predictor could guess.
+  void keep_going(const float* weights) {
     size_t kept = 0;
     for (size_t i = 0; i < count_; ++i) {
-      neurons_[kept] = neurons_[i];
-      values_[kept] = values_[i];
-      kept += values_[i] != 0 ? 1 : 0;
+      const uint32_t neuron = neurons_[kept] = neurons_[i];
+      const float value = values_[kept] = values_[i];
+      kept += weights != nullptr ? reaches(job_.threshold, value, weights[neuron])
+                                 : job_.no_skip || value != 0;
     }
     count_ = kept;
   }
@@ -97,7 +109,7 @@ class ChunkPass {
       while (end < count_ && neurons_[end] < set_.down.group_starts[group + 1]) ++end;
       std::array<int8_t, kGroup> codes{};
       const float scale = quantize_group(std::span(values_).subspan(begin, end - begin), codes);
-      const bool keep_all = no_skip_ || !std::isfinite(scale);
+      const bool keep_all = job_.no_skip || !std::isfinite(scale);
       const size_t kept_before = kept;
       for (size_t i = begin; i < end; ++i) {
         neurons_[kept] = neurons_[i];
@@ -117,7 +129,7 @@ class ChunkPass {
   const Kernels& kernels_;
   const NeuronSet& set_;
   Chunks::Range chunk_;
-  bool no_skip_;
+  const FfnJob& job_;
   int32_t* integer_sums_;
 
   size_t count_ = 0;
@@ -126,15 +138,14 @@ class ChunkPass {
   std::array<int8_t, kChunkNeurons> codes_;
   std::array<DownList::Group, DownBlock::kMaxGroups> groups_;
 
-  uint64_t neurons_run_ = 0;
-  std::bitset<kChunkNeurons> gate_rows_, up_rows_, down_rows_;
+  FfnStats stats_;
+  std::bitset<kChunkNeurons> lead_rows_, follower_rows_, down_rows_;
   std::bitset<DownBlock::kMaxGroups> scale_rows_;
 };
 
 }  // namespace
 
-FfnStats ListedFfn::run(const NeuronSet& set, const Inputs& inputs,
-                        std::span<const Selection> selections, bool no_skip, float* out) {
+FfnStats ListedFfn::run(const NeuronSet& set, const Inputs& inputs, const FfnJob& job) {
   const Chunks chunks(set.down);
   const size_t width = set.width();
   const size_t values = inputs.tokens * width;
@@ -147,17 +158,18 @@ FfnStats ListedFfn::run(const NeuronSet& set, const Inputs& inputs,
     const Chunks::Range chunk = chunks[index];
     float* partial = partials_.data() + index * values;
     std::fill_n(partial, values, 0.0F);
-    ChunkPass pass(kernels_, set, chunk, no_skip, integer_sums_.data() + slot * tile);
+    ChunkPass pass(kernels_, set, chunk, job, integer_sums_.data() + slot * tile);
     // Several tokens go a group at a time, so that later ones find its rows in L2.
     const size_t step = inputs.tokens == 1 ? chunk.count : 1;
     for (size_t group = chunk.first; group < chunk.first + chunk.count; group += step) {
       for (size_t token = 0; token < inputs.tokens; ++token) {
-        pass.run({group, step}, inputs.slice(token, 1), selections[token], partial + token * width);
+        pass.run({group, step}, inputs.slice(token, 1), job.selections[token],
+                 partial + token * width);
       }
     }
     chunk_stats_[index] = pass.stats();
   });
-  add_chunks(chunks.size(), values, out);
+  add_chunks(chunks.size(), values, job.output.data());
 
   FfnStats stats;
   for (size_t chunk = 0; chunk < chunks.size(); ++chunk) stats += chunk_stats_[chunk];

@@ -13,12 +13,11 @@ namespace hearth {
 // and down, so threads meet only to add up the chunks. A part of NeuronRunner.
 class ListedFfn {
  public:
-  static constexpr size_t kMaxTokens = 8;
+  static constexpr size_t kMaxTokens = 32;
 
   ListedFfn(const Kernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool) {}
 
-  FfnStats run(const NeuronSet& set, const Inputs& inputs, std::span<const Selection> selections,
-               bool no_skip, float* out);
+  FfnStats run(const NeuronSet& set, const Inputs& inputs, const FfnJob& job);
 
  private:
   void add_chunks(size_t chunks, size_t values, float* out);

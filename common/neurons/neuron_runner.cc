@@ -8,9 +8,14 @@ namespace {
 // Below this, unpacking weights for the blocked kernels costs more than it saves.
 constexpr size_t kLeastBlockedTokens = 4;
 
-size_t dense_run(std::span<const Selection> selections) {
-  const auto listed = std::ranges::find(selections, Selection::Kind::kList, &Selection::kind);
-  return listed - selections.begin();
+// A listed product costs about three blocked ones. Under a threshold, nearly every row is wanted by
+// one of four tokens.
+bool suits_blocks(const NeuronSet& set, std::span<const Selection> selections) {
+  size_t selected = 0;
+  for (const Selection& selection : selections) {
+    selected += selection.kind == Selection::Kind::kList ? selection.neurons.size() : set.size();
+  }
+  return selections.size() >= kLeastBlockedTokens && 3 * selected > selections.size() * set.size();
 }
 
 void check_job(const NeuronSet& set, const FfnJob& job) {
@@ -21,6 +26,10 @@ void check_job(const NeuronSet& set, const FfnJob& job) {
   }
   for (const Selection& selection : job.selections) {
     check_neuron_list(selection.neurons, set.size());
+    if (selection.kind == Selection::Kind::kThreshold && set.size() > 0 &&
+        set.vectors.down_weights == nullptr) {
+      bad_input("a token selects by threshold, but its layer was loaded with no weights for that");
+    }
   }
 }
 
@@ -31,17 +40,11 @@ FfnStats NeuronRunner::run(const NeuronSet& set, const FfnJob& job) {
   const size_t width = set.width();
   const bool with_tiles = !is_float(set.gate.coding) || !is_float(set.up.coding);
   const Inputs inputs = quantizer_.prepare(job.input, width, with_tiles, pool_);
+  if (suits_blocks(set, job.selections)) return blocked_.run(set, inputs, job);
   FfnStats stats;
-  for (size_t first = 0, count = 0; first < job.tokens(); first += count) {
-    const auto rest = job.selections.subspan(first);
-    float* out = job.output.data() + first * width;
-    count = dense_run(rest);
-    if (count >= kLeastBlockedTokens) {
-      stats += blocked_.run(set, inputs.slice(first, count), out);
-    } else {
-      count = std::min(rest.size(), ListedFfn::kMaxTokens);
-      stats += listed_.run(set, inputs.slice(first, count), rest.first(count), job.no_skip, out);
-    }
+  for (size_t first = 0; first < job.tokens(); first += ListedFfn::kMaxTokens) {
+    const size_t count = std::min(job.tokens() - first, ListedFfn::kMaxTokens);
+    stats += listed_.run(set, inputs.slice(first, count), job.slice(first, count));
   }
   return stats;
 }

@@ -11,14 +11,14 @@ namespace hearth {
 
 PieceLayout::PieceLayout(const FfnSpec& ffn, size_t neurons, size_t groups)
     : PieceLayout(NeuronSet{ffn.activation,
-                            {.coding = coding_of(ffn.gate.load_as), .columns = ffn.width()},
+                            {.coding = coding_of(ffn.gate.load_as), .columns = ffn.gate.columns},
                             {.coding = coding_of(ffn.up.load_as), .columns = ffn.width()},
                             {.coding = coding_of(ffn.down.load_as), .width = ffn.width()}},
                   neurons, groups) {}
 
 PieceLayout::PieceLayout(const NeuronSet& like, size_t neurons, size_t groups)
     : shape_{like.activation,
-             {nullptr, like.gate.coding, neurons, like.width()},
+             {nullptr, like.gate.coding, neurons, like.gate.columns},
              {nullptr, like.up.coding, neurons, like.width()},
              {nullptr, nullptr, nullptr, like.down.coding, neurons, groups, like.width()}} {}
 
@@ -69,7 +69,7 @@ void write_piece(const NeuronSet& set, size_t first_group, size_t groups,
     const size_t from = starts[group];
     const size_t to = from - starts[0];
     const size_t count = starts[group + 1] - from;
-    copy(piece.gate.row(to), set.gate.row(from), count * set.gate.stride());
+    if (set.gated()) copy(piece.gate.row(to), set.gate.row(from), count * set.gate.stride());
     copy(piece.up.row(to), set.up.row(from), count * set.up.stride());
     copy(piece.down.row(to), down.row(from), count * down.stride());
     if (is_float(down.coding)) return;

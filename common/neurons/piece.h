@@ -18,7 +18,7 @@ class PieceLayout {
 
   size_t bytes() const { return offsets().back(); }
 
-  // The set that such a block at `block` holds.
+  // The set that such a block at `block` holds. It has no vectors.
   NeuronSet at(const std::byte* block) const;
 
  private:

@@ -1,5 +1,6 @@
 hearth_program(hearth
-  SOURCES bench.cc commands.cc doctor.cc main.cc run.cc serve.cc tokenize.cc
+  SOURCES bench.cc commands.cc doctor.cc eval.cc main.cc plan.cc prepare.cc run.cc serve.cc
+          tokenize.cc
   PRIVATE CLI11::CLI11 hearth_api hearth_hub hearth_rpc hearth_tools)
 target_compile_definitions(hearth PRIVATE HEARTH_VERSION="${PROJECT_VERSION}")
 target_compile_options(hearth PRIVATE -O1)  # CLI11 is slow to optimize, and nothing here is hot.

@@ -7,8 +7,7 @@ namespace hearth {
 
 void bench_command(const CommonArguments& common, const BenchWork& work, bool no_skip) {
   const bool synthetic = !common.workers.source.synthetic_shape.empty();
-  if (synthetic != common.model.empty()) bad_input("give either MODEL or --synthetic SHAPE");
-  WorkerOptions options = locate_model(common);
+  WorkerOptions options = locate_either(common);
   options.sequences = work.sequences;
   if (options.context == 0) options.context = work.context();
   if (options.context < work.context()) {
@@ -16,9 +15,11 @@ void bench_command(const CommonArguments& common, const BenchWork& work, bool no
               work.decode_steps, work.context(), options.context);
   }
   const Model opened = open_model(options.source);
+  choose_profile({common.profile.file, no_skip ? Quality::kExact : common.profile.quality}, opened,
+                 options);
   const double bandwidth = measure_bandwidth(options.thread_count());  // While RAM is still free.
 
-  LoadedModel model(options, opened, {.no_skip = no_skip, .prompts_first = true});
+  LoadedModel model(options, opened, {.no_skip = no_skip, .policy = {.prompts_first = true}});
   const Plan& plan = model.plan();
   log::info("{}", plan.summary());
   const BenchResult result = run_bench(model.engine(), opened.vocabulary, work,

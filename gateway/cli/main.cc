@@ -12,6 +12,7 @@
 #include "common/link/grpc_log.h"
 #include "gateway/cli/commands.h"
 #include "gateway/cli/options.h"
+#include "gateway/tools/prepare/passages.h"
 
 namespace hearth {
 namespace {
@@ -23,6 +24,9 @@ struct Arguments {
   CommonArguments common;
   RunArguments run;
   BenchWork bench;
+  PrepareOptions prepare;
+  EvalArguments eval;
+  PlanArguments plan;
   std::string grpc_address = "127.0.0.1:50051";
   size_t parallel = 0;
   bool no_special = false;
@@ -61,7 +65,8 @@ void add_worker_options(CLI::App& app, WorkerOptions& options) {
                      "Threads (default: the usable performance cores)");
 }
 
-void add_engine_options(CLI::App& app, WorkerOptions& options) {
+// Those that decide what is loaded, and where.
+void add_load_options(CLI::App& app, WorkerOptions& options) {
   add_worker_options(app, options);
   app.add_option_function<std::string>(
          "--vram-budget",
@@ -69,8 +74,6 @@ void add_engine_options(CLI::App& app, WorkerOptions& options) {
          "The most VRAM to use, as in 6G or 512M; a bare number is GiB (default: what is free)")
       ->type_name("SIZE");
   app.add_flag("--no-graph", options.no_graph, "Launch kernels one by one, for profilers");
-  app.add_option("--quality", "exact computes every neuron that matters to the result")
-      ->check(CLI::IsMember({"exact"}));
   add_number(app, "--hot-fraction", options.hot_fraction, 0.0, 1.0,
              "Share of the FFN's neurons on the GPU worker (default: the fastest)");
   add_choice<WeightType>(app, "--quant", options.source.quant,
@@ -84,6 +87,24 @@ void add_engine_options(CLI::App& app, WorkerOptions& options) {
       ->allow_extra_args(false);
   add_number<size_t>(app, "-c,--ctx", options.context, 2, kMostTokens,
                      "Tokens per sequence (default 4096, or the model's limit if lower)");
+}
+
+void add_engine_options(CLI::App& app, CommonArguments& common) {
+  add_load_options(app, common.workers);
+  std::map<std::string, Quality> qualities;
+  for (const QualityInfo& quality : kQualities) qualities.emplace(quality.name, quality.quality);
+  add_choice(app, "--quality", common.profile.quality, qualities,
+             "Mean KL budget: exact 0, balanced 0.02, fast 0.08 (default: balanced with a profile, "
+             "else exact)");
+  add_file(app, "--profile", common.profile.file, "A profile other than the cached one");
+  app.add_flag("--sparse-prompt", common.workers.sparse_prompt,
+               "Select neurons for prompt tokens too");
+}
+
+void add_synthetic(CLI::App& app, CommonArguments& common) {
+  app.add_option("--synthetic", common.workers.source.synthetic_shape,
+                 "Random weights in place of MODEL: tiny, 1b, 7b, 8b, 13b, 70b, opt-6.7b, opt-30b "
+                 "or opt-175b");
 }
 
 void add_run(CLI::App& parent, Arguments& arguments) {
@@ -107,7 +128,7 @@ void add_run(CLI::App& parent, Arguments& arguments) {
   add_number<uint64_t>(app, "--seed", sampling.seed, 0, UINT64_MAX, "Makes sampling repeat");
   app.add_flag("--ignore-eos", run.completion.ignore_eos, "Go on past the model's end tokens");
   add_json(app, arguments.common);
-  add_engine_options(app, arguments.common.workers);
+  add_engine_options(app, arguments.common);
   app.callback([&] { run_command(arguments.common, run); });
 }
 
@@ -117,7 +138,7 @@ void add_serve(CLI::App& parent, Arguments& arguments) {
   app.add_option("--grpc", arguments.grpc_address, "HOST:PORT or unix:PATH")->capture_default_str();
   add_number<size_t>(app, "--parallel", arguments.parallel, 1, kMaxSequences,
                      "Requests that run at once (default: up to 8, as RAM allows)");
-  add_engine_options(app, arguments.common.workers);
+  add_engine_options(app, arguments.common);
   app.callback([&] {
     arguments.common.workers.sequences = arguments.parallel;
     serve_command(arguments.common, arguments.grpc_address);
@@ -138,8 +159,7 @@ void add_bench(CLI::App& parent, Arguments& arguments) {
   CLI::App& app = *parent.add_subcommand("bench", "Measure speed");
   BenchWork& work = arguments.bench;
   add_model(app, arguments.common);
-  app.add_option("--synthetic", arguments.common.workers.source.synthetic_shape,
-                 "Random weights in place of MODEL: tiny, 1b, 7b, 8b, 13b or 70b");
+  add_synthetic(app, arguments.common);
   add_number<size_t>(app, "-p,--prompt-tokens", work.prompt_tokens, 0, kMostTokens,
                      "Length of the prompt (default 512)");
   add_number<size_t>(app, "-n,--tokens", work.decode_steps, 0, kMostTokens,
@@ -148,8 +168,55 @@ void add_bench(CLI::App& parent, Arguments& arguments) {
                      "Sequences at once (default 1)");
   app.add_flag("--no-skip", arguments.no_skip, "Read every neuron, even where it adds nothing");
   add_json(app, arguments.common);
-  add_engine_options(app, arguments.common.workers);
+  add_engine_options(app, arguments.common);
   app.callback([&] { bench_command(arguments.common, work, arguments.no_skip); });
+}
+
+void add_prepare(CLI::App& parent, Arguments& arguments) {
+  CLI::App& app = *parent.add_subcommand("prepare", "Profile a model, so that it can skip neurons");
+  PrepareOptions& prepare = arguments.prepare;
+  add_model(app, arguments.common)->required();
+  add_file(app, "--calibration", prepare.calibration_name,
+           "Text like that which it will see (default: the model writes its own)");
+  add_number<size_t>(app, "--tokens", prepare.tokens, kLeastCalibrationTokens, 1 << 20,
+                     "Tokens to calibrate on (default: what --minutes allows)");
+  add_number(app, "--minutes", prepare.minutes, 0.1, 10000.0,
+             "About the most time to take (default 20)");
+  add_file(app, "-o,--output", prepare.output,
+           "Where to write the profile (default: the cache, where it is found again)");
+  app.add_flag("--if-missing", prepare.if_missing, "Keep a usable profile that is there already");
+  add_json(app, arguments.common);
+  add_load_options(app, arguments.common.workers);
+  app.callback([&] { prepare_command(arguments.common, prepare); });
+}
+
+void add_eval(CLI::App& parent, Arguments& arguments) {
+  CLI::App& app = *parent.add_subcommand("eval", "Measure a quality against exact, on a text");
+  add_model(app, arguments.common)->required();
+  add_file(app, "--text", arguments.eval.text_file, "The text; - is stdin")->required();
+  add_number<size_t>(app, "--tokens", arguments.eval.tokens, 1, kMostTokens,
+                     "The most tokens to predict (default 2048)");
+  add_json(app, arguments.common);
+  add_engine_options(app, arguments.common);
+  app.callback([&] { eval_command(arguments.common, arguments.eval); });
+}
+
+void add_plan(CLI::App& parent, Arguments& arguments) {
+  CLI::App& app = *parent.add_subcommand("plan", "Show the placement and the predicted speed");
+  PlanArguments& plan = arguments.plan;
+  add_model(app, arguments.common);
+  add_synthetic(app, arguments.common);
+  app.add_option_function<std::string>(
+      "--gpu", [&](const std::string& name) { plan.card = name; },
+      "A card to plan for, as in rtx3060 (default: this machine's)");
+  add_number(app, "--gpu-bandwidth", plan.gpu_gb_per_s, 1.0, 1e5,
+             "The card's peak GB/s, as its maker states it");
+  add_number(app, "--cpu-bandwidth", plan.cpu_gb_per_s, 0.1, 1e4,
+             "GB/s of weights that the CPU gets through (default: measured)");
+  add_file(app, "--html", plan.html_file, "Also write a page with charts");
+  add_json(app, arguments.common);
+  add_engine_options(app, arguments.common);
+  app.callback([&] { plan_command(arguments.common, plan); });
 }
 
 void add_doctor(CLI::App& parent, Arguments& arguments) {
@@ -177,6 +244,9 @@ int run_gateway(int argc, char** argv) {
   add_run(app, arguments);
   add_serve(app, arguments);
   add_tokenize(app, arguments);
+  add_prepare(app, arguments);
+  add_plan(app, arguments);
+  add_eval(app, arguments);
   add_bench(app, arguments);
   add_doctor(app, arguments);
   try {

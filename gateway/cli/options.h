@@ -29,6 +29,17 @@ CLI::Option* add_number(CLI::App& app, const std::string& names, Target& target,
       ->type_name(std::is_integral_v<Number> ? "N" : "X");
 }
 
+// An option that names a file. An empty name is most often a variable that was not set.
+template <typename Target>
+CLI::Option* add_file(CLI::App& app, const std::string& names, Target& target,
+                      const std::string& help) {
+  const auto parse = [=, &target](const std::string& text) {
+    if (text.empty()) bad_input("{} is empty; give a file", names.substr(names.rfind(',') + 1));
+    target = text;
+  };
+  return app.add_option_function<std::string>(names, parse, help)->type_name("FILE");
+}
+
 // Bytes from "6G", "512 MiB", "1.5gb" and the like, in powers of 1024. A bare number is GiB.
 inline size_t parse_size(const std::string& name, const std::string& text) {
   double count = 0;

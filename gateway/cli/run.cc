@@ -95,8 +95,8 @@ std::optional<std::string> read_turn() {
 void run_command(const CommonArguments& common, const RunArguments& arguments) {
   // All that can be refused is checked before the load, which may take minutes.
   const std::optional<std::string> words = read_prompt(arguments.prompt);
-  const WorkerOptions options = locate_model(common);
-  const Model opened = open_model(options.source);
+  WorkerOptions options = locate_model(common);
+  const Model opened = open_with_profile(common, options);
   const TextModel text = load_text_model(options.source.path);
   Conversation conversation(text, arguments);
   // In a chat, a trial turn finds an unsupported template.
@@ -118,6 +118,10 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
   log::info("prompt: {} tokens at {:.1f} tokens/s; answer: {} tokens at {:.1f} tokens/s",
             stats.prefill.tokens, stats.prefill.tokens_per_second(), stats.generated_tokens,
             stats.decode.tokens_per_second());
+  if (options.quality == Quality::kExact || stats.decode.tokens == 0) return;
+  log::info("decoding read {:.0f}% of the FFN's bytes, at quality {}",
+            100.0 * stats.decode.ffn_bytes_read / stats.decode.tokens / whole_ffn_bytes(opened),
+            info(options.quality).name);
 }
 
 }  // namespace hearth

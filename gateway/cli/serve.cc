@@ -22,6 +22,10 @@ class StopSignals {
     sigaddset(&signals_, SIGINT);
     sigaddset(&signals_, SIGTERM);
     pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+    struct sigaction action {};
+    action.sa_sigaction = pass_on;
+    action.sa_flags = SA_SIGINFO | SA_RESTART;
+    for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
     thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
   }
 
@@ -32,6 +36,13 @@ class StopSignals {
   }
 
  private:
+  // For a thread that a library started before main(), as OpenBLAS does where CBC finds it: the
+  // thread blocks the signal from now on, and sends it again.
+  static void pass_on(int number, siginfo_t* /*info*/, void* context) {
+    sigaddset(&static_cast<ucontext_t*>(context)->uc_sigmask, number);
+    kill(getpid(), number);
+  }
+
   void watch(const std::stop_token& stop) {
     const pthread_t self = pthread_self();
     const std::stop_callback wake(stop, [self] { pthread_kill(self, SIGINT); });
@@ -73,8 +84,8 @@ void serve_command(const CommonArguments& common, const std::string& grpc_addres
   check_address(grpc_address);
   StopSignals signals;
   GrpcServer server(grpc_address);
-  const WorkerOptions options = locate_model(common);
-  const Model opened = open_model(options.source);
+  WorkerOptions options = locate_model(common);
+  const Model opened = open_with_profile(common, options);
   TextModel text = load_text_model(options.source.path);
 
   const std::stop_token stop = signals.drain_on_signal();

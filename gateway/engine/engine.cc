@@ -9,8 +9,8 @@ Engine::Engine(const Options& options, std::unique_ptr<StepRunner> runner, Start
     : options_(options),
       restart_(std::move(restart)),
       runner_(std::move(runner)),
-      step_{.no_skip = options.no_skip},
-      scheduler_(options.limits, options.prompts_first),
+      step_{.no_skip = options.no_skip, .choices = options_.choices},
+      scheduler_(options.limits, options.policy),
       thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 
 Engine::~Engine() {
@@ -94,6 +94,7 @@ void Engine::run_step() {
   phase.seconds += watch.seconds();
   phase.bytes_read += result.gpu.bytes_read + result.cpu.bytes_read;
   phase.vram_bytes_read += result.vram_bytes_read;
+  phase.ffn_bytes_read += result.ffn_bytes_read;
   stats_.generated_tokens += progress.generated_tokens;
   stats_.hot_neurons_run += result.gpu.neurons_run;
   stats_.cold_neurons_run += result.cpu.neurons_run;

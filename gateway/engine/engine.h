@@ -20,7 +20,8 @@ struct EngineStats {
     uint64_t tokens = 0;
     double seconds = 0;
     uint64_t bytes_read = 0;
-    uint64_t vram_bytes_read = 0;  // That part of them.
+    uint64_t vram_bytes_read = 0;  // These two are parts of them.
+    uint64_t ffn_bytes_read = 0;
 
     double tokens_per_second() const { return tokens > 0 ? tokens / seconds : 0; }
   };
@@ -45,7 +46,8 @@ class Engine {
     size_t max_waiting = 256;
     size_t restart_attempts = 0;  // After each failure, before it gives up.
     bool no_skip = false;
-    bool prompts_first = false;  // As in Scheduler.
+    Scheduler::Policy policy;
+    std::vector<LayerChoice> choices;  // As in Step.
   };
 
   // Starts workers. It should throw soon after the token asks it to stop.

@@ -66,8 +66,7 @@ Sequence::Sequence(Request request, const EngineLimits& limits)
   if (length_limit == prompt_length) finish_sequence(*this, FinishReason::kLength);
 }
 
-Scheduler::Scheduler(const EngineLimits& limits, bool prompts_first)
-    : limits_(limits), prompts_first_(prompts_first) {
+Scheduler::Scheduler(const EngineLimits& limits, Policy policy) : limits_(limits), policy_(policy) {
   for (size_t page = limits.kv_pages(); page > 0; --page) free_pages_.push_back(page - 1);
 }
 
@@ -89,7 +88,7 @@ void Scheduler::plan(Step& step) {
   const auto decoding = [](const Sequence& sequence) {
     return sequence.computed >= sequence.prompt_length;
   };
-  if (!prompts_first_ || std::ranges::all_of(running_, decoding)) {
+  if (!policy_.prompts_first || std::ranges::all_of(running_, decoding)) {
     for (Sequence& sequence : running_) {
       if (decoding(sequence)) add_slice(sequence, 1, step);
     }
@@ -109,10 +108,12 @@ void Scheduler::add_slice(Sequence& sequence, size_t tokens, Step& step) {
     sequence.pages.push_back(free_pages_.back());
     free_pages_.pop_back();
   }
-  step.slices.push_back({.tokens = std::span(sequence.tokens).subspan(sequence.computed, tokens),
-                         .first_position = sequence.computed,
-                         .pages = sequence.pages,
-                         .outputs = end == sequence.tokens.size() ? 1U : 0U});
+  step.slices.push_back(
+      {.tokens = std::span(sequence.tokens).subspan(sequence.computed, tokens),
+       .first_position = sequence.computed,
+       .pages = sequence.pages,
+       .outputs = end == sequence.tokens.size() ? 1U : 0U,
+       .sparse = policy_.sparse_prompts || sequence.computed >= sequence.prompt_length});
   planned_.push_back({&sequence, tokens});
 }
 

@@ -46,9 +46,14 @@ class Scheduler {
     size_t generated_tokens = 0;
   };
 
-  // With `prompts_first`, nothing decodes while a prompt is unfinished, so that a benchmark can
-  // time the two apart.
-  explicit Scheduler(const EngineLimits& limits, bool prompts_first = false);
+  struct Policy {
+    // Nothing decodes while a prompt is unfinished, so that a benchmark can time the two apart.
+    bool prompts_first = false;
+    bool sparse_prompts = false;  // Otherwise only decoding selects neurons.
+  };
+
+  explicit Scheduler(const EngineLimits& limits) : Scheduler(limits, Policy()) {}
+  Scheduler(const EngineLimits& limits, Policy policy);
 
   void add(std::list<Sequence>& arrivals) { waiting_.splice(waiting_.end(), arrivals); }
   size_t running() const { return running_.size(); }
@@ -74,7 +79,7 @@ class Scheduler {
   void remove_ended();
 
   EngineLimits limits_;
-  bool prompts_first_;
+  Policy policy_;
   std::list<Sequence> waiting_;
   std::list<Sequence> running_;
   std::vector<Planned> planned_;

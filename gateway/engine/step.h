@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "common/model/profile.h"
 #include "common/neurons/ffn_job.h"
 
 namespace hearth {
@@ -16,17 +17,24 @@ struct Step {
     size_t first_position = 0;
     std::span<const uint32_t> pages;  // The sequence's KV pages, up to the last of these tokens.
     size_t outputs = 0;               // This many of the last tokens get logits.
+    bool sparse = false;  // `choices` apply to its tokens, but for a profile's dense positions.
+    // Past the dense positions, its tokens take rows this much further down a table of positions.
+    size_t position_gap = 0;
   };
 
   std::vector<Slice> slices;
-  bool no_skip = false;  // As in FfnJob.
+  bool no_skip = false;                  // As in FfnJob.
+  std::span<const LayerChoice> choices;  // One per layer, or none for `exact`.
+  bool observe = false;                  // The workers must have been started for that.
 };
 
 struct StepResult {
   std::span<const float> logits;  // [outputs][vocabulary], in order. Valid until the next step.
   FfnStats gpu;
   FfnStats cpu;
-  uint64_t vram_bytes_read = 0;  // That part of gpu.bytes_read.
+  uint64_t vram_bytes_read = 0;     // That part of gpu.bytes_read.
+  uint64_t ffn_bytes_read = 0;      // On both sides, predictors included.
+  std::span<const float> observed;  // If asked for, the FFNs' inputs: [layers][tokens][width].
 };
 
 // What the engine needs of the workers. Not thread-safe. After an error it is of no further use.

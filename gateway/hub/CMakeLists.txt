@@ -2,4 +2,4 @@ hearth_library(hearth_hub
   SOURCES cache.cc client.cc download.cc http.cc hub.cc listing.cc names.cc options.cc
           partial_blob.cc progress.cc selection.cc url.cc
   PUBLIC hearth_base
-  PRIVATE CURL::libcurl OpenSSL::Crypto)
+  PRIVATE CURL::libcurl)

@@ -1,7 +1,6 @@
 #include "gateway/hub/cache.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -57,13 +56,6 @@ void try_to_save(const fs::path& path, const std::string& content) {
   } catch (const Error& error) {
     log::debug("{}", error.what());
   }
-}
-
-bool still_named(const Descriptor& file, const fs::path& path) {
-  struct stat held {};
-  struct stat named {};
-  return fstat(file.get(), &held) == 0 && stat(path.c_str(), &named) == 0 &&
-         held.st_ino == named.st_ino;
 }
 
 }  // namespace
@@ -148,21 +140,8 @@ uint64_t RepoCache::prepare_for_writing() const {
 }
 
 Descriptor RepoCache::lock(const std::string& etag, std::string_view label) const {
-  const fs::path path = locks_ / (etag + ".lock");
-  while (true) {
-    Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-    if (!file.valid()) fail_to_write(path);
-    int result = flock(file.get(), LOCK_EX | LOCK_NB);
-    if (result != 0 && errno == EWOULDBLOCK) {
-      log::info("waiting for another download of {}", label);
-      do {
-        result = flock(file.get(), LOCK_EX);
-      } while (result != 0 && errno == EINTR);
-    }
-    if (result != 0) fail_errno(ErrorCode::kBadInput, "cannot lock " + path.string());
-    // A holder may delete the file as it leaves, and a lock on a deleted file excludes nobody.
-    if (still_named(file, path)) return file;
-  }
+  return lock_file(locks_ / (etag + ".lock"),
+                   fmt::format("waiting for another download of {}", label));
 }
 
 void RepoCache::link(const std::string& commit, const std::string& path,

@@ -1,11 +1,9 @@
 #include "gateway/hub/partial_blob.h"
 
 #include <fcntl.h>
-#include <openssl/evp.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <span>
 #include <vector>
 
@@ -14,18 +12,9 @@
 #include "gateway/hub/names.h"
 
 namespace hearth::hub {
-namespace {
-
-void check_openssl(bool succeeded) {
-  if (!succeeded) fail(ErrorCode::kInternal, "OpenSSL cannot compute a checksum");
-}
-
-}  // namespace
 
 PartialBlob::PartialBlob(std::filesystem::path path, RepoFile expected)
-    : path_(std::move(path)),
-      expected_(std::move(expected)),
-      digest_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+    : path_(std::move(path)), expected_(std::move(expected)) {
   file_ = Descriptor(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (!file_.valid()) fail_errno(ErrorCode::kBadInput, "cannot write " + path_.string());
   start_digest();
@@ -38,7 +27,7 @@ PartialBlob::PartialBlob(std::filesystem::path path, RepoFile expected)
     while (size_ < held) {
       const auto piece = std::span(buffer).first(std::min<uint64_t>(buffer.size(), held - size_));
       earlier.read(size_, std::as_writable_bytes(piece));
-      digest({piece.data(), piece.size()});
+      digest_.add(std::as_bytes(piece));
       size_ += piece.size();
     }
   }
@@ -50,7 +39,7 @@ PartialBlob::~PartialBlob() {
 
 void PartialBlob::append(std::string_view bytes) {
   write_all(file_.get(), bytes, path_.native());
-  digest(bytes);
+  digest_.add(bytes);
   size_ += bytes.size();
 }
 
@@ -63,12 +52,7 @@ void PartialBlob::clear() {
 }
 
 bool PartialBlob::finish(const std::filesystem::path& destination) {
-  std::array<unsigned char, EVP_MAX_MD_SIZE> sum{};
-  unsigned length = 0;
-  check_openssl(EVP_DigestFinal_ex(digest_.get(), sum.data(), &length) == 1);
-  std::string hex;
-  for (const unsigned byte : std::span(sum).first(length)) hex += fmt::format("{:02x}", byte);
-  if (size_ != expected_.size || hex != expected_.etag) {
+  if (size_ != expected_.size || digest_.finish() != expected_.etag) {
     clear();
     return false;
   }
@@ -81,14 +65,8 @@ bool PartialBlob::finish(const std::filesystem::path& destination) {
 
 void PartialBlob::start_digest() {
   const bool git_blob = is_sha1(expected_.etag);
-  check_openssl(digest_ != nullptr &&
-                EVP_DigestInit_ex(digest_.get(), git_blob ? EVP_sha1() : EVP_sha256(), nullptr) ==
-                    1);
-  if (git_blob) digest(fmt::format("blob {}{}", expected_.size, '\0'));
-}
-
-void PartialBlob::digest(std::string_view bytes) {
-  check_openssl(EVP_DigestUpdate(digest_.get(), bytes.data(), bytes.size()) == 1);
+  digest_ = Digest(git_blob ? Digest::Kind::kSha1 : Digest::Kind::kSha256);
+  if (git_blob) digest_.add(fmt::format("blob {}{}", expected_.size, '\0'));
 }
 
 }  // namespace hearth::hub

@@ -2,13 +2,11 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
 #include <string_view>
 
+#include "common/base/digest.h"
 #include "common/base/file.h"
 #include "gateway/hub/listing.h"
-
-struct evp_md_ctx_st;
 
 namespace hearth::hub {
 
@@ -31,12 +29,11 @@ class PartialBlob {
 
  private:
   void start_digest();
-  void digest(std::string_view bytes);
 
   std::filesystem::path path_;
   RepoFile expected_;
   Descriptor file_;
-  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> digest_;
+  Digest digest_;
   uint64_t size_ = 0;
 };
 

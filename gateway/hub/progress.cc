@@ -1,28 +1,11 @@
 #include "gateway/hub/progress.h"
 
 #include <fmt/core.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
-
-#include <cstdio>
-#include <cstdlib>
 
 #include "common/base/log.h"
 
 namespace hearth::hub {
 namespace {
-
-constexpr const char* kEraseLine = "\r\033[K";
-
-bool stderr_can_redraw() {
-  const char* kind = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
-}
-
-size_t terminal_columns() {
-  winsize size{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
 
 std::string progress_figures(uint64_t done, uint64_t total, double bytes_per_second) {
   const int percent = total == 0 ? 100 : static_cast<int>(100.0 * done / total);
@@ -55,25 +38,19 @@ std::string progress_line(uint64_t done, uint64_t total, double bytes_per_second
 }
 
 Progress::Progress(uint64_t done, uint64_t total)
-    : first_(done), total_(total), shown_(done), terminal_(stderr_can_redraw()) {}
-
-Progress::~Progress() {
-  if (drawn_) std::fputs(kEraseLine, stderr);
-}
+    : first_(done), total_(total), shown_(done), terminal_(StatusLine::available()) {}
 
 void Progress::update(uint64_t done) {
   constexpr std::chrono::milliseconds kRedrawInterval{100};
   constexpr std::chrono::seconds kLeastLineInterval{2};
   const Clock::time_point now = Clock::now();
-  const bool due = terminal_ ? !drawn_ || now - shown_at_ >= kRedrawInterval
+  const bool due = terminal_ ? !line_.drawn() || now - shown_at_ >= kRedrawInterval
                              : done - shown_ >= total_ / 4 && now - shown_at_ >= kLeastLineInterval;
   if (!due) return;
   const std::chrono::duration<double> elapsed = now - started_;
   const double speed = elapsed < kRedrawInterval ? 0 : (done - first_) / elapsed.count();
   if (terminal_) {
-    const std::string line = kEraseLine + progress_line(done, total_, speed, terminal_columns());
-    std::fputs(line.c_str(), stderr);
-    drawn_ = true;
+    line_.draw(progress_line(done, total_, speed, StatusLine::columns()));
   } else {
     log::info("{}", progress_figures(done, total_, speed));
   }

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string>
 
+#include "common/base/status_line.h"
+
 namespace hearth::hub {
 
 // "861 B", "269.1 MB".
@@ -19,9 +21,6 @@ std::string progress_line(uint64_t done, uint64_t total, double bytes_per_second
 class Progress {
  public:
   Progress(uint64_t done, uint64_t total);
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress();
 
   void update(uint64_t done);
 
@@ -32,7 +31,7 @@ class Progress {
   uint64_t total_;
   uint64_t shown_;
   bool terminal_;
-  bool drawn_ = false;
+  StatusLine line_;
   Clock::time_point started_ = Clock::now();
   Clock::time_point shown_at_ = started_;
 };

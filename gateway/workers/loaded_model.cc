@@ -5,8 +5,10 @@
 namespace hearth {
 namespace {
 
-Engine::Options with_limits(Engine::Options options, const EngineLimits& limits) {
-  options.limits = limits;
+Engine::Options for_plan(Engine::Options options, const Plan& plan) {
+  options.limits = plan.limits;
+  options.policy.sparse_prompts = plan.options.sparse_prompt;
+  options.choices.assign(plan.choices().begin(), plan.choices().end());
   return options;
 }
 
@@ -14,11 +16,11 @@ Engine::Options with_limits(Engine::Options options, const EngineLimits& limits)
 
 LoadedModel::LoadedModel(const WorkerOptions& options, const Model& model, Engine::Options engine,
                          const std::stop_token& stop)
-    : LoadedModel(start_workers(options, model, stop), engine) {}
+    : LoadedModel(start_workers(options, model, stop), std::move(engine)) {}
 
 LoadedModel::LoadedModel(std::unique_ptr<WorkerGroup> workers, Engine::Options engine)
     : plan_(workers->plan()),
-      engine_(with_limits(engine, plan_.limits), std::move(workers),
+      engine_(for_plan(std::move(engine), plan_), std::move(workers),
               [this](const std::stop_token& stop) { return restart_workers(plan_, stop); }) {}
 
 }  // namespace hearth

@@ -13,7 +13,7 @@ class WorkerGroup;
 // A plan, with an engine that runs it on real workers. Thread-safe.
 class LoadedModel {
  public:
-  // Returns when the workers are ready. The limits in `engine` are replaced by the plan's.
+  // Returns when the workers are ready. The plan sets the limits and the sparsity in `engine`.
   LoadedModel(const WorkerOptions& options, const Model& model, Engine::Options engine = {},
               const std::stop_token& stop = {});
 

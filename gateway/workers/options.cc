@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/error.h"
 #include "common/base/resources.h"
 
 namespace hearth {
@@ -12,6 +13,10 @@ size_t WorkerOptions::thread_count() const {
 
 size_t WorkerOptions::context_for(const Model& model) const {
   constexpr size_t kDefaultContext = 4096;
+  if (model.positions.present() && context > model.context_limit) {
+    bad_input("a context of {} is too long: this model has learned only {} positions", context,
+              model.context_limit);
+  }
   return context > 0 ? context : std::min(kDefaultContext, model.context_limit);
 }
 

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "common/model/model.h"
+#include "common/model/profile.h"
 
 namespace hearth {
 
@@ -18,6 +19,10 @@ struct WorkerOptions {
   DeviceKind device = DeviceKind::kAuto;
   std::optional<size_t> vram_budget;
   std::optional<double> hot_fraction;
+  std::shared_ptr<const Profile> profile;  // All of its selectors are loaded. May be null.
+  Quality quality = Quality::kExact;       // Any other needs a profile.
+  bool sparse_prompt = false;
+  bool observe = false;  // Makes room for Step::observe.
   bool no_graph = false;
   Transport transport = Transport::kSharedMemory;
   std::vector<std::string> cpu_workers;  // Commands or addresses. If empty, one stock worker.
@@ -28,6 +33,8 @@ struct WorkerOptions {
   size_t sequences = 1;
 
   size_t thread_count() const;
+
+  // Bad input if it is beyond a table of positions.
   size_t context_for(const Model& model) const;
 };
 

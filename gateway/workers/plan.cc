@@ -4,7 +4,9 @@
 
 #include "common/base/log.h"
 #include "common/base/resources.h"
-#include "planner/norm_placement.h"
+#include "common/base/size_text.h"
+#include "common/base/thread_pool.h"
+#include "planner/norm_ranking.h"
 
 namespace hearth {
 namespace {
@@ -12,23 +14,8 @@ namespace {
 constexpr size_t kDefaultSequences = 8;
 constexpr size_t kStepTokens = 512;
 
-std::string size_text(uint64_t bytes) {
-  const double mib = static_cast<double>(bytes) / (1 << 20);
-  return mib < 1024 ? fmt::format("{:.1f} MiB", mib) : fmt::format("{:.2f} GiB", mib / 1024);
-}
-
-// Nothing if there is neither a card nor a budget to rehearse on `host`.
-std::optional<size_t> choose_budget(const WorkerOptions& options, const std::optional<Card>& card) {
-  if (!card) return options.vram_budget;
-  // For what the driver and cuBLAS allocate later: kernels, graphs, and the desktop's windows.
-  const size_t margin = std::min(card->total_bytes / 8, size_t{768} << 20);
-  const size_t usable = card->free_bytes - std::min(card->free_bytes, margin);
-  if (options.vram_budget > usable) {
-    log::warn("--vram-budget is {}, but the {} can spare only {}", size_text(*options.vram_budget),
-              card->name, size_text(usable));
-  }
-  return std::min(options.vram_budget.value_or(usable), usable);
-}
+// Of shared memory, for the inputs that a step observes.
+constexpr size_t kObservedBytes = size_t{128} << 20;
 
 EngineLimits choose_limits(const WorkerOptions& options, const Model& model, uint64_t room_for_kv) {
   EngineLimits limits{.vocabulary = model.vocabulary,
@@ -43,55 +30,89 @@ EngineLimits choose_limits(const WorkerOptions& options, const Model& model, uin
         room_for_kv / (limits.context * model.kv_bytes_per_token()), 1, kDefaultSequences);
   }
   limits.step_tokens = std::min(kStepTokens, limits.sequences * limits.context);
+  if (options.observe) {
+    const size_t token_bytes = model.layers.size() * model.width * sizeof(float);
+    limits.step_tokens =
+        std::min(limits.step_tokens, std::max(kMaxSequences, kObservedBytes / token_bytes));
+  }
   return limits;
 }
 
-DeviceSplit split_on_card(const Plan& plan, VramNeeds needs, size_t budget, bool can_borrow) {
-  const Model& model = plan.model;
-  const std::optional<double> fraction = plan.options.hot_fraction;
-  const DeviceSplit whole = split_for_vram(model, needs, budget, fraction);
-  bool any_cold = false;
-  for (size_t i = whole.first_gpu_layer; i < model.layers.size(); ++i) {
-    any_cold |= whole.hot_groups[i] * kBlockWeights < model.layers[i].ffn.neurons();
-  }
-  if (can_borrow && (any_cold || (whole.vram_bytes == 0 && fraction != 1.0))) {
-    needs.piece_bytes = piece_bytes(model);
-  }
-  DeviceSplit split = split_for_vram(model, needs, budget, fraction);
-  if (split.vram_bytes > 0) return split;
-
-  const std::string shortage =
-      fmt::format("a VRAM budget of {} is too small: one layer needs {}", size_text(budget),
-                  size_text(least_vram_bytes(model, needs, fraction)));
-  if (plan.options.device == DeviceKind::kCuda) {
-    bad_input("{}; raise --vram-budget or lower --ctx", shortage);
-  }
-  log::warn("{}; computing on the CPU", shortage);
-  return split;
+DeviceSplit split_for_card(const Plan& plan, const SplitPlanner& planner, const Hardware& hardware,
+                           size_t budget) {
+  if (plan.options.hot_fraction) return planner.with_fraction(budget, *plan.options.hot_fraction);
+  // The CPU could still take a little off the GPU, but not enough to pay for slower prompts.
+  if (std::optional<DeviceSplit> whole = planner.whole(budget)) return *std::move(whole);
+  const Speeds speeds{.cpu = hardware.cpu_speed
+                                 ? *hardware.cpu_speed
+                                 : measure_cpu_speed(plan.model, plan.options.threads),
+                      .gpu = hardware.card.value_or(Card::of(find_card(kTypicalCard))).speed};
+  return planner.fastest(budget, memory_limits().total, speeds, plan.options.cpu_workers.empty());
 }
 
-DeviceSplit choose_split(const Plan& plan, const Hardware& hardware, std::optional<size_t> budget) {
+DeviceSplit choose_split(const Plan& plan, const SplitPlanner& planner, const Hardware& hardware,
+                         std::optional<size_t> budget) {
   const WorkerOptions& options = plan.options;
-  const VramNeeds needs{plan.limits.step_tokens, kMaxSequences, plan.limits.kv_pages()};
   if (hardware.card) {
-    DeviceSplit split =
-        split_on_card(plan, needs, *budget, std::ranges::count(hardware.lend, true) > 0);
+    DeviceSplit split = split_for_card(plan, planner, hardware, *budget);
     if (split.vram_bytes > 0) return split;
+    const std::string shortage =
+        fmt::format("a VRAM budget of {} is too small: one layer needs {}", size_text(*budget),
+                    size_text(planner.least_vram_bytes(options.hot_fraction)));
+    if (options.device == DeviceKind::kCuda) {
+      bad_input("{}; raise --vram-budget or lower --ctx", shortage);
+    }
+    log::warn("{}; computing on the CPU", shortage);
   }
   // Both workers share the same cores, so the fastest plan has no link to cross. But whoever
   // names a CPU worker wants it to work, and whoever names a budget wants to see its split.
-  DeviceSplit split = split_without_gpu(
-      plan.model, options.hot_fraction.value_or(options.cpu_workers.empty() ? 1 : 0));
+  DeviceSplit split =
+      planner.without_gpu(options.hot_fraction.value_or(options.cpu_workers.empty() ? 1 : 0));
   if (budget && !hardware.card && !options.hot_fraction) {
-    split.hot_groups = split_for_vram(plan.model, needs, *budget, std::nullopt).hot_groups;
+    split.layers = split_for_card(plan, planner, hardware, *budget).layers;
   }
   return split;
+}
+
+// Fills in the limits and the split, and returns the planner that made it.
+SplitPlanner draft_plan(Plan& plan, const Hardware& hardware) {
+  WorkerOptions& options = plan.options;
+  options.threads = options.thread_count();
+  const std::optional<size_t> budget = usable_vram(options, hardware.card);
+  if (options.vram_budget > budget) {
+    log::warn("--vram-budget is {}, but the {} can spare only {}", size_text(*options.vram_budget),
+              hardware.card->name, size_text(*budget));
+  }
+  // By default, further sequences take at most half of what the weights leave.
+  const uint64_t room = hardware.card ? *budget : memory_limits().available;
+  plan.limits =
+      choose_limits(options, plan.model, (room - std::min(room, plan.model.loaded_bytes())) / 2);
+  SplitPlanner planner(plan.model, options.profile.get(), options.quality,
+                       plan.vram_needs(hardware));
+  plan.split = choose_split(plan, planner, hardware, budget);
+  plan.ram_bytes = planner.ram_bytes(plan.split);
+  if (plan.uses_cuda()) plan.card_name = hardware.card->name;
+  return planner;
+}
+
+Placement place_neurons(const Plan& plan, const SplitPlanner& planner, size_t cpu_workers) {
+  const auto cache = plan.drop_file_cache ? TensorReader::Cache::kDrop : TensorReader::Cache::kKeep;
+  Placement placement{std::vector<Placement::Layer>(plan.model.layers.size())};
+  ThreadPool(plan.options.threads).run(placement.layers.size(), [&](size_t i, size_t /*slot*/) {
+    const FfnSpec& ffn = plan.model.layers[i].ffn;
+    const size_t hot = plan.split.keeps(i) ? ffn.neurons() : plan.split.layers[i].hot_neurons;
+    const bool by_norm = plan.options.profile == nullptr && hot > 0 && hot < ffn.neurons();
+    placement.layers[i] =
+        by_norm ? place_layer(rank_by_norm(ffn, cache), hot, cpu_workers)
+                : place_layer(planner.ranking(i, plan.split.layers[i]).order(), hot, cpu_workers);
+  });
+  return placement;
 }
 
 void check_fits_in_ram(const Plan& plan, const MemoryLimits& memory) {
   const uint64_t weights = plan.model.loaded_bytes();
   const uint64_t kv = plan.limits.sequences * plan.limits.context * plan.model.kv_bytes_per_token();
-  if (weights + kv <= memory.total + plan.split.gpu_weight_bytes) return;
+  if (plan.ram_bytes <= memory.total) return;
   bad_input(
       "the model needs {} for weights and {} for its KV cache, but RAM is limited to {}{}; use "
       "a smaller file, --quant or a lower --ctx",
@@ -107,7 +128,8 @@ LinkShape shape_link(const Plan& plan) {
                  .max_outputs = kMaxSequences,
                  .kv_pages = plan.limits.kv_pages(),
                  .pieces = plan.pieces.size(),
-                 .piece_bytes = plan.split.piece_bytes};
+                 .piece_bytes = plan.split.piece_bytes,
+                 .observed = plan.options.observe};
   link.list_capacities.resize(plan.placement.layers[0].cold.size());
   for (const Placement::Layer& layer : plan.placement.layers) {
     for (size_t worker = 0; worker < layer.cold.size(); ++worker) {
@@ -120,36 +142,59 @@ LinkShape shape_link(const Plan& plan) {
 
 }  // namespace
 
+Card Card::of(const KnownCard& known) {
+  const size_t bytes = size_t{1 << 30} * known.vram_gib;
+  return {std::string(known.name), bytes, bytes, known.peak_gb_per_s * 1e9 * Speeds::kShareOfPeak};
+}
+
+std::span<const LayerChoice> Plan::choices() const {
+  if (options.quality == Quality::kExact) return {};
+  return options.profile->mode(options.quality).choices;
+}
+
+VramNeeds Plan::vram_needs(const Hardware& hardware) const {
+  const bool can_borrow = std::ranges::count(hardware.lend, true) > 0;
+  return {limits.step_tokens, kMaxSequences, limits.kv_pages(),
+          can_borrow ? piece_bytes(model) : 0};
+}
+
 std::string Plan::summary() const {
   const std::string where = uses_cuda()
                                 ? fmt::format("{}: {} of {} layers in {}", card_name, gpu_layers(),
                                               model.layers.size(), size_text(split.vram_bytes))
                                 : "host";
+  const char* cold_side = split.keeps(0)                   ? ""
+                          : options.cpu_workers.size() > 1 ? " workers"
+                                                           : " worker";
   return fmt::format(
-      "{} hot neurons ({:.0f}%) on the GPU worker ({}), {} cold on the CPU worker{}; "
-      "{} thread{}",
-      hot_neurons(), 100.0 * hot_neurons() / model.neurons(), where, cold_neurons(),
-      options.cpu_workers.size() > 1 ? "s" : "", options.threads, options.threads > 1 ? "s" : "");
+      "{} hot neurons ({:.0f}%) on the GPU worker ({}), {} cold on the CPU{}; "
+      "{} thread{}; quality {}",
+      hot_neurons(), 100.0 * hot_neurons() / model.neurons(), where, cold_neurons(), cold_side,
+      options.threads, options.threads > 1 ? "s" : "", info(options.quality).name);
+}
+
+std::optional<size_t> usable_vram(const WorkerOptions& options, const std::optional<Card>& card) {
+  if (!card) return options.vram_budget;
+  // For what the driver and cuBLAS allocate later: kernels, graphs, and the desktop's windows.
+  const size_t margin = std::min(card->total_bytes / 8, size_t{768} << 20);
+  const size_t usable = card->free_bytes - std::min(card->free_bytes, margin);
+  return std::min(options.vram_budget.value_or(usable), usable);
+}
+
+Plan outline_plan(WorkerOptions options, Model model, const Hardware& hardware) {
+  Plan plan{.options = std::move(options), .model = std::move(model)};
+  draft_plan(plan, hardware);
+  return plan;
 }
 
 Plan make_plan(WorkerOptions options, Model model, const Hardware& hardware) {
-  options.threads = options.thread_count();
   Plan plan{.options = std::move(options), .model = std::move(model)};
+  const SplitPlanner planner = draft_plan(plan, hardware);
   const MemoryLimits memory = memory_limits();
-  const uint64_t weights = plan.model.loaded_bytes();
-  const std::optional<size_t> budget = choose_budget(plan.options, hardware.card);
-  // By default, further sequences take at most half of what the weights leave.
-  const uint64_t room = hardware.card ? *budget : memory.available;
-  plan.limits = choose_limits(plan.options, plan.model, (room - std::min(room, weights)) / 2);
-  plan.split = choose_split(plan, hardware, budget);
-  if (plan.uses_cuda()) plan.card_name = hardware.card->name;
   check_fits_in_ram(plan, memory);
-  plan.drop_file_cache = memory.available + plan.split.gpu_weight_bytes < 2 * weights;
-
-  ThreadPool pool(plan.options.threads);
-  plan.placement =
-      place_by_norm(plan.model, plan.split.hot_groups, hardware.lend.size(), pool,
-                    plan.drop_file_cache ? TensorReader::Cache::kDrop : TensorReader::Cache::kKeep);
+  plan.drop_file_cache =
+      memory.available + plan.split.gpu_weight_bytes < 2 * plan.model.loaded_bytes();
+  plan.placement = place_neurons(plan, planner, hardware.lend.size());
   if (plan.split.piece_bytes > 0) {
     plan.pieces = cut_pieces(plan.model, plan.placement, plan.split.first_gpu_layer, hardware.lend);
   }

@@ -17,12 +17,16 @@ struct Card {
   std::string name;
   size_t free_bytes = 0;
   size_t total_bytes = 0;
+  double speed = 0;  // As in Speeds.
+
+  static Card of(const KnownCard& known);
 };
 
 // What the workers have said of themselves.
 struct Hardware {
-  std::optional<Card> card;  // Absent if CUDA is not to be used.
-  std::vector<bool> lend;    // For each CPU worker, whether it can.
+  std::optional<Card> card;         // Absent if CUDA is not to be used.
+  std::vector<bool> lend;           // For each CPU worker, whether it can.
+  std::optional<double> cpu_speed;  // As in Speeds. If absent, it is measured when it matters.
 };
 
 // All that is decided before workers load. A restart uses the same plan. A plain value.
@@ -32,6 +36,7 @@ struct Plan {
   EngineLimits limits;
   std::string card_name;  // Empty if everything runs on `host`.
   DeviceSplit split;
+  size_t ram_bytes = 0;  // As in SplitPlanner.
   Placement placement;
   std::vector<Piece> pieces;
   LinkShape link;
@@ -40,12 +45,23 @@ struct Plan {
   bool uses_cuda() const { return split.vram_bytes > 0; }
   const char* device() const { return uses_cuda() ? "cuda" : "host"; }
   size_t gpu_layers() const { return model.layers.size() - split.first_gpu_layer; }
-  size_t hot_neurons() const { return placement.hot_neurons(); }
+  size_t hot_neurons() const { return split.hot_neurons(); }
   size_t cold_neurons() const { return model.neurons() - hot_neurons(); }
+
+  // As in Step.
+  std::span<const LayerChoice> choices() const;
+
+  VramNeeds vram_needs(const Hardware& hardware) const;
 
   // One line on what runs where.
   std::string summary() const;
 };
+
+// What may be used of the card, or with none, options.vram_budget.
+std::optional<size_t> usable_vram(const WorkerOptions& options, const std::optional<Card>& card);
+
+// The plan up to its split, from the model's header alone.
+Plan outline_plan(WorkerOptions options, Model model, const Hardware& hardware);
 
 // `model` is that of options.source. One that does not fit is bad input.
 Plan make_plan(WorkerOptions options, Model model, const Hardware& hardware);

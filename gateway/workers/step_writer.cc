@@ -16,19 +16,29 @@ StepWriter::StepWriter(const SharedMemory& memory, const LinkLayout& layout, con
 }
 
 void StepWriter::write(const Step& step) {
+  if ((step.observe && !layout_.shape.observed) ||
+      (!step.choices.empty() && step.choices.size() != layout_.shape.layers)) {
+    fail(ErrorCode::kInternal, "a step does not suit the workers");
+  }
   write_tokens(step);
+  observed_ = step.observe;
   flags_ = step.no_skip ? Command::kNoSkip : 0;
   gpu_.mailbox.command_count = 0;
   for (ColdChannel& cold : cold_) cold.mailbox.command_count = 0;
   for (std::vector<size_t>& pieces : lent_) pieces.clear();
   // Uploading the cold neurons pays only when many tokens use them.
   size_t next_piece = tokens_ > kShortStepTokens ? 0 : plan_.pieces.size();
-  for (uint32_t layer = 0; layer < layout_.shape.layers; ++layer) write_layer(layer, next_piece);
+  for (uint32_t layer = 0; layer < layout_.shape.layers; ++layer)
+    write_layer(step, layer, next_piece);
+  choice_ = {};
   add_gpu({.operation = Operation::kHead});
 }
 
 void StepWriter::write_tokens(const Step& step) {
+  const Profile* profile = plan_.options.profile.get();
+  const size_t dense_positions = profile != nullptr ? profile->dense_positions : kDensePositions;
   StepHeader header{};
+  sparse_tokens_ = 0;
   for (const Step::Slice& slice : step.slices) {
     if (header.tokens + slice.tokens.size() > gpu_.tokens.size() ||
         header.outputs + slice.outputs > gpu_.outputs.size() ||
@@ -37,8 +47,13 @@ void StepWriter::write_tokens(const Step& step) {
     }
     for (size_t i = 0; i < slice.tokens.size(); ++i) {
       if (i + slice.outputs >= slice.tokens.size()) gpu_.outputs[header.outputs++] = header.tokens;
+      const auto position = static_cast<uint32_t>(slice.first_position + i);
+      const bool sparse = slice.sparse && !step.choices.empty() && position >= dense_positions;
       gpu_.tokens[header.tokens++] = {
-          slice.tokens[i], static_cast<uint32_t>(slice.first_position + i), header.pages};
+          slice.tokens[i], position, header.pages,
+          static_cast<uint32_t>(position + (position >= dense_positions ? slice.position_gap : 0)),
+          sparse ? 1U : 0U};
+      if (sparse) sparse_tokens_ = header.tokens;
     }
     std::ranges::copy(slice.pages, gpu_.pages.begin() + header.pages);
     header.pages += slice.pages.size();
@@ -48,7 +63,15 @@ void StepWriter::write_tokens(const Step& step) {
   outputs_ = header.outputs;
 }
 
-void StepWriter::write_layer(uint32_t layer, size_t& next_piece) {
+uint32_t StepWriter::first_neuron(uint32_t layer, size_t worker) const {
+  const Placement::Layer& neurons = plan_.placement.layers[layer];
+  size_t first = neurons.hot.size();
+  for (size_t earlier = 0; earlier < worker; ++earlier) first += neurons.cold[earlier].size();
+  return first;
+}
+
+void StepWriter::write_layer(const Step& step, uint32_t layer, size_t& next_piece) {
+  choice_ = sparse_tokens_ > 0 ? step.choices[layer] : LayerChoice();
   const Placement::Layer& neurons = plan_.placement.layers[layer];
   const size_t first_piece = next_piece;
   while (next_piece < plan_.pieces.size() && plan_.pieces[next_piece].layer == layer) ++next_piece;
@@ -63,8 +86,19 @@ void StepWriter::write_layer(uint32_t layer, size_t& next_piece) {
   };
 
   add_gpu({.operation = Operation::kAttend, .layer = layer});
+  if (step.observe) {
+    add_gpu(
+        {.operation = Operation::kObserve, .layer = layer, .signal = layout_.inputs_observed()});
+  }
+  if (choice_.selector == Selector::kPredictor)
+    add_gpu({.operation = Operation::kPredict, .layer = layer});
   for_each_computing_worker([&](uint16_t worker, uint64_t input, uint64_t output) {
-    add_gpu({.operation = Operation::kPublish, .layer = layer, .worker = worker, .signal = input});
+    add_gpu({.operation = Operation::kPublish,
+             .layer = layer,
+             .worker = worker,
+             .signal = input,
+             .neurons = static_cast<uint32_t>(neurons.cold[worker].size()),
+             .first_neuron = first_neuron(layer, worker)});
     add_cold(worker,
              {.operation = Operation::kCold, .layer = layer, .wait = input, .signal = output});
   });
@@ -94,19 +128,23 @@ void StepWriter::write_loan(size_t index) {
   command.operation = Operation::kBorrow;
   command.wait = layout_.piece_ready(index);
   command.signal = layout_.piece_taken(index);
+  command.first_neuron = first_neuron(piece.layer, piece.worker) + piece.first_neuron;
   add_gpu(command);
   earlier.push_back(index);
 }
 
 void StepWriter::add_gpu(Command command) {
-  command.tokens = tokens_;
+  command.tokens = command.operation == Operation::kPredict ? sparse_tokens_ : tokens_;
   command.flags = flags_;
+  command.selector = choice_.selector;
+  command.threshold = choice_.threshold;
   gpu_.commands[gpu_.mailbox.command_count++] = command;
 }
 
 void StepWriter::add_cold(size_t worker, Command command) {
   command.tokens = tokens_;
   command.flags = flags_ | (command.layer >= plan_.split.first_gpu_layer ? Command::kPollFence : 0);
+  command.threshold = choice_.threshold;
   cold_[worker].commands[cold_[worker].mailbox.command_count++] = command;
 }
 
@@ -125,15 +163,17 @@ std::optional<size_t> StepWriter::late_cpu_worker() const {
 }
 
 StepResult StepWriter::read_result() const {
-  const WorkResult& gpu = gpu_.header.result;
   StepResult result{.logits = gpu_.logits.first(outputs_ * layout_.shape.vocabulary),
-                    .gpu = {gpu.neurons_run, gpu.bytes_read},
+                    .gpu = gpu_.header.result.stats(),
                     .vram_bytes_read = gpu_.header.vram_bytes_read};
   for (const ColdChannel& cold : cold_) {
     for (const WorkResult& layer : cold.results.first(cold.queued())) {
-      result.cpu += {layer.neurons_run, layer.bytes_read};
+      result.cpu += layer.stats();
     }
   }
+  result.ffn_bytes_read = gpu_.header.ffn_bytes_read + result.cpu.bytes_read;
+  if (observed_)
+    result.observed = gpu_.observed.first(layout_.shape.layers * tokens_ * layout_.shape.width);
   return result;
 }
 

@@ -22,8 +22,9 @@ class StepWriter {
 
  private:
   void write_tokens(const Step& step);
-  void write_layer(uint32_t layer, size_t& next_piece);
+  void write_layer(const Step& step, uint32_t layer, size_t& next_piece);
   void write_loan(size_t index);
+  uint32_t first_neuron(uint32_t layer, size_t worker) const;
   void add_gpu(Command command);
   void add_cold(size_t worker, Command command);
 
@@ -34,7 +35,10 @@ class StepWriter {
   std::vector<ColdChannel> cold_;
   size_t outputs_ = 0;
   uint32_t tokens_ = 0;
+  uint32_t sparse_tokens_ = 0;  // Up to the last that is sparse.
+  bool observed_ = false;
   uint16_t flags_ = 0;
+  LayerChoice choice_;                     // Of the layer being written.
   std::vector<std::vector<size_t>> lent_;  // For each CPU worker, its pieces in this step so far.
 };
 

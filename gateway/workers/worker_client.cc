@@ -89,12 +89,18 @@ WorkerClient::Description WorkerClient::describe() {
   return {response.name(), offers(v1::CAPABILITY_SHARED_MEMORY), offers(v1::CAPABILITY_LEND)};
 }
 
-WorkerClient::CardAnswer WorkerClient::open_card() {
+WorkerClient::CardAnswer WorkerClient::open_card(size_t probe_bytes) {
+  v1::OpenCardRequest request;
+  request.set_probe_bytes(probe_bytes);
   v1::Card card;
-  throw_unless_ok(state_->gpu.OpenCard(state_->new_call(), {}, &card),
+  throw_unless_ok(state_->gpu.OpenCard(state_->new_call(), request, &card),
                   fmt::format("the {} could not open the GPU", name_));
-  return {
-      card.driver_present(), card.problem(), {card.name(), card.free_bytes(), card.total_bytes()}};
+  const double speed = card.bytes_per_second() > 0
+                           ? card.bytes_per_second() * Speeds::kShareOfCopyRate
+                           : Card::of(find_card(kTypicalCard)).speed;
+  return {card.driver_present(),
+          card.problem(),
+          {card.name(), card.free_bytes(), card.total_bytes(), speed}};
 }
 
 void WorkerClient::diagnose(const WorkerOptions& options, Report report) {
@@ -115,8 +121,18 @@ void WorkerClient::load_gpu(const Plan& plan, FunctionRef<void()> progress) {
   request.set_synthetic_shape(source.synthetic_shape);
   if (source.quant) request.set_quant(static_cast<v1::WeightType>(*source.quant));
   request.set_model_version(plan.model.version());
-  for (const Placement::Layer& layer : plan.placement.layers) {
-    request.add_layers()->mutable_neurons()->Add(layer.hot.begin(), layer.hot.end());
+  for (size_t i = 0; i < plan.model.layers.size(); ++i) {
+    const std::vector<uint32_t> neurons = plan.placement.layers[i].all();
+    v1::GpuLayer& layer = *request.add_layers();
+    layer.mutable_neurons()->Add(neurons.begin(), neurons.end());
+    layer.set_hot_neurons(plan.placement.layers[i].hot.size());
+    if (plan.options.profile == nullptr) continue;
+    const LayerProfile& profile = plan.options.profile->layers[i];
+    write_message(profile.thresholding.subset(neurons), *layer.mutable_thresholding());
+    write_message(profile.predictor.reduce, *layer.mutable_reduce());
+    write_message(profile.predictor.reduce_bias, *layer.mutable_reduce_bias());
+    write_message(profile.predictor.expand, *layer.mutable_expand());
+    write_message(profile.predictor.expand_bias, *layer.mutable_expand_bias());
   }
   request.set_threads(plan.options.threads);
   request.set_drop_file_cache(plan.drop_file_cache);
@@ -126,6 +142,7 @@ void WorkerClient::load_gpu(const Plan& plan, FunctionRef<void()> progress) {
   for (const size_t capacity : plan.link.list_capacities) request.add_list_capacities(capacity);
   request.set_pieces(plan.link.pieces);
   request.set_piece_bytes(plan.link.piece_bytes);
+  request.set_observed(plan.link.observed);
   request.set_vram_bytes(plan.split.vram_bytes);
   request.set_first_gpu_layer(plan.split.first_gpu_layer);
   request.set_head_on_gpu(plan.split.head_on_gpu);
@@ -139,8 +156,12 @@ void WorkerClient::load_cpu(const Plan& plan, size_t worker, const ColdLayout* l
   v1::LoadRequest request;
   request.set_session(uint64_t{entropy()} << 32 | entropy());
   for (size_t i = 0; i < plan.model.layers.size(); ++i) {
-    write_message(plan.model.layers[i].ffn, plan.placement.layers[i].cold[worker],
-                  *request.add_layers());
+    const std::vector<uint32_t>& neurons = plan.placement.layers[i].cold[worker];
+    v1::FfnLayer& layer = *request.add_layers();
+    write_message(plan.model.layers[i].ffn, neurons, layer);
+    const Profile* profile = plan.options.profile.get();
+    if (profile == nullptr || profile->layers[i].thresholding.down_weights.empty()) continue;
+    write_message(profile->layers[i].thresholding.subset(neurons), *layer.mutable_thresholding());
   }
   request.set_threads(plan.options.threads);
   request.set_max_tokens(plan.link.max_tokens);
@@ -158,6 +179,7 @@ FfnStats WorkerClient::run(size_t layer, const FfnJob& job, FunctionRef<void()> 
   v1::ColdRequest& request = state_->request;
   request.set_layer(layer);
   request.set_no_skip(job.no_skip);
+  request.set_threshold(job.threshold);
   request.mutable_input()->assign(reinterpret_cast<const char*>(job.input.data()),
                                   job.input.size_bytes());
   request.clear_selections();
@@ -180,7 +202,7 @@ FfnStats WorkerClient::run(size_t layer, const FfnJob& job, FunctionRef<void()> 
          response.output().size(), job.output.size_bytes());
   }
   std::memcpy(job.output.data(), response.output().data(), job.output.size_bytes());
-  return {response.neurons_run(), response.bytes_read()};
+  return {response.neurons_run(), response.bytes_read(), response.neurons_fired()};
 }
 
 }  // namespace hearth

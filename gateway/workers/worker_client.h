@@ -35,7 +35,7 @@ class WorkerClient final : public ColdBackend {
   Description describe();
 
   // These three are for the GPU worker.
-  CardAnswer open_card();
+  CardAnswer open_card(size_t probe_bytes);
   void diagnose(const WorkerOptions& options, Report report);
   void load_gpu(const Plan& plan, FunctionRef<void()> progress);
 

@@ -38,16 +38,20 @@ WorkerGroup::~WorkerGroup() {
   for (const auto& worker : workers_) worker->await_exit(kTimeToExit);
 }
 
-Hardware WorkerGroup::survey() {
+Hardware WorkerGroup::survey(const Model* model) {
   Hardware hardware;
   for (const auto& worker : std::span(workers_).subspan(1))
     hardware.lend.push_back(worker->can_lend());
   if (options_.device == DeviceKind::kHost) return hardware;
 
+  // Beyond a card's L2 cache, where the model and the budget are.
+  const size_t probe_bytes = model == nullptr ? 0
+                                              : std::min({size_t{256} << 20, model->loaded_bytes(),
+                                                          options_.vram_budget.value_or(SIZE_MAX)});
   // Shared, since the call may outlive a wait that throws.
   const auto answer = std::make_shared<WorkerClient::CardAnswer>();
-  workers_[0]->begin([answer](WorkerClient& client, FunctionRef<void()> /*progress*/) {
-    *answer = client.open_card();
+  workers_[0]->begin([answer, probe_bytes](WorkerClient& client, FunctionRef<void()> /*progress*/) {
+    *answer = client.open_card(probe_bytes);
   });
   await_calls();
   if (answer->problem.empty()) {
@@ -145,7 +149,7 @@ std::unique_ptr<WorkerGroup> start_workers(WorkerOptions options, const Model& m
                                            const std::stop_token& stop) {
   for (;; options.device = DeviceKind::kHost, options.vram_budget.reset()) {
     auto workers = std::make_unique<WorkerGroup>(options, stop);
-    Plan plan = make_plan(options, model, workers->survey());
+    Plan plan = make_plan(options, model, workers->survey(&model));
     const bool may_retreat = plan.uses_cuda() && options.device == DeviceKind::kAuto;
     try {
       workers->load(std::move(plan));

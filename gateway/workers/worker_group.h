@@ -25,7 +25,8 @@ class WorkerGroup final : public StepRunner {
 
   // Opens the card that options.device asks for. If it cannot be used, that is an error for
   // `cuda`, and for `auto` at most a warning.
-  Hardware survey();
+  // It is timed only if a `model` is given.
+  Hardware survey(const Model* model = nullptr);
 
   void diagnose(Report report);
 

@@ -19,10 +19,11 @@ class Cases {
   Cases(Device& device, ThreadPool& pool)
       : device_(device), loader_(pool, TensorReader::Cache::kKeep) {}
 
-  std::vector<float> norm(size_t tokens) {
+  std::vector<float> norm(size_t tokens, bool biased) {
     float* out = random(tokens * kWidth);
-    device_.normalize(
-        {random(tokens * kWidth), nullptr, random(kWidth), 1e-5F, tokens, kWidth, out});
+    device_.normalize({random(tokens * kWidth), nullptr, random(kWidth), 1e-5F, tokens, kWidth, out,
+                       biased ? random(kWidth) : nullptr});
+    if (biased) device_.add_bias({random(kWidth), tokens, kWidth, out});
     return get(device_, out, tokens * kWidth);
   }
 
@@ -30,20 +31,34 @@ class Cases {
     constexpr size_t kRows = 37;
     const RowMatrix matrix = loader_.load_rows(tensor(type, kRows, kWidth), device_);
     float* out = random(tokens * kRows);
-    device_.multiply({random(tokens * kWidth), tokens, 1, {{{matrix, out}}}});
+    device_.multiply({random(tokens * kWidth), tokens, 1, {{{matrix, out, random(kRows)}}}});
     return get(device_, out, tokens * kRows);
   }
 
-  std::vector<float> ffn(WeightType type, size_t tokens, Activation activation, bool selecting) {
+  // ReLU comes with a bias and no gate.
+  std::vector<float> ffn(WeightType type, size_t tokens, Activation activation, Selector selector) {
     const size_t neurons = kCheckShape.neurons;
     std::vector<uint32_t> held(neurons - 11);
     std::iota(held.begin(), held.end(), 5);
-    const FfnSpec spec{activation, tensor(type, neurons, kWidth), tensor(type, neurons, kWidth),
-                       tensor(type, kWidth, neurons)};
+    FfnSpec spec{activation, {}, tensor(type, neurons, kWidth), tensor(type, kWidth, neurons)};
+    const bool gated = activation != Activation::kRelu;
+    if (gated) spec.gate = tensor(type, neurons, kWidth);
+    if (!gated) spec.up_bias = tensor(WeightType::kF32, 1, neurons);
+    // Far from the threshold on both sides, so that rounding cannot change a selection.
+    std::vector<float> weights(held.size(), 1e6F);
+    for (size_t i = 0; i < weights.size(); i += 3) weights[i] = 0;
+    const Thresholding thresholding{
+        true, gated ? weights : std::vector<float>(), {weights.rbegin(), weights.rend()}};
+    NeuronChoice choice;
+    if (selector != Selector::kAll) {
+      choice = {put(device_, std::vector<uint32_t>(tokens, 1)),
+                selector == Selector::kPredictor ? random(tokens * held.size()) : nullptr,
+                held.size(), 0.1F};
+    }
     auto* sums = device_.allocate<float>(tokens * kWidth);
-    device_.feed_forward({.neurons = load_neurons(spec, held, loader_, device_),
+    device_.feed_forward({.neurons = load_neurons(spec, held, loader_, device_, thresholding),
                           .in = random(tokens * kWidth),
-                          .scores = selecting ? random(tokens * held.size()) : nullptr,
+                          .choice = choice,
                           .tokens = tokens,
                           .sums = sums});
     return get(device_, sums, tokens * kWidth);
@@ -119,7 +134,8 @@ void compare_with_cpu(Device& device, CheckDepth depth, Report report) {
   };
   const bool full = depth == CheckDepth::kFull;
 
-  compare("norm", 1e-5, &Cases::norm, 3);
+  compare("norm", 1e-5, &Cases::norm, 3, false);
+  if (full) compare("norm with a bias", 1e-5, &Cases::norm, 3, true);
   compare("attention, 1 token", kSameRounding, &Cases::attention, RopePairs::kAdjacent, 1);
   if (full)
     compare("attention, 40 tokens", kSameRounding, &Cases::attention, RopePairs::kHalves, 40);
@@ -130,12 +146,15 @@ void compare_with_cpu(Device& device, CheckDepth depth, Report report) {
       const std::string what =
           fmt::format("{}, {} token{}", type.name, tokens, tokens > 1 ? "s" : "");
       compare("rows, " + what, limit, &Cases::product, type.type, tokens);
-      compare("FFN, " + what, limit, &Cases::ffn, type.type, tokens, Activation::kSilu, false);
+      compare("FFN, " + what, limit, &Cases::ffn, type.type, tokens, Activation::kSilu,
+              Selector::kAll);
       if (!full) break;
     }
     if (!full) continue;
-    compare(fmt::format("sparse ReLU FFN, {}", type.name), kSameRounding, &Cases::ffn, type.type, 2,
-            Activation::kRelu, true);
+    compare(fmt::format("predicted ReLU FFN, {}", type.name), kSameRounding, &Cases::ffn, type.type,
+            2, Activation::kRelu, Selector::kPredictor);
+    compare(fmt::format("thresholded GELU FFN, {}", type.name), kSameRounding, &Cases::ffn,
+            type.type, 2, Activation::kGeluTanh, Selector::kThreshold);
   }
 }
 

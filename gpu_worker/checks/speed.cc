@@ -160,7 +160,7 @@ void time_round_trips(bool stream_fences, Report report) {
     const Stopwatch watch;
     device->replay({}, [&] {
       for (size_t layer = 0; layer < kLayers; ++layer) {
-        device->publish(sums, request, fences[2 * layer]);
+        device->publish({sums, request}, fences[2 * layer]);
         device->merge(fences[2 * layer + 1], reply, sums);
       }
     });

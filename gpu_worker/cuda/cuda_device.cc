@@ -56,8 +56,7 @@ class CudaDevice final : public Device {
       options_.warn(fmt::format("{}; using slower fences, through the host", error.what()));
     }
     if (fences_ != nullptr) return;
-    fences_ = make_host_fences(options_.work.tokens * options_.work.width * sizeof(float),
-                               options_.borrow_slot_bytes);
+    fences_ = make_host_fences(options_.work, options_.borrow_slot_bytes);
   }
 
   void upload(std::span<const std::byte> staged, void* target) override {
@@ -69,6 +68,8 @@ class CudaDevice final : public Device {
   }
 
   void normalize(const NormOp& op) override { cuda::normalize(stream(), op); }
+
+  void add_bias(const BiasOp& op) override { cuda::add_bias(stream(), op); }
 
   void multiply(const MultiplyOp& op) override {
     for (size_t i = 0; i < op.count; ++i) known_.bytes_read += op.products[i].matrix.bytes();
@@ -83,15 +84,15 @@ class CudaDevice final : public Device {
 
   void feed_forward(const FfnOp& op) override {
     if (op.neurons.size() == 0) return;
-    if (!is_dense(op.tokens) || op.scores != nullptr) {
+    if (!is_dense(op.tokens)) {
       return feed_forward_packed(stream(), scratch_, op, counters_);
     }
-    known_ += {op.tokens * op.neurons.size(), op.neurons.bytes()};
+    known_ += {op.tokens * op.neurons.size(), op.neurons.bytes(), op.tokens * op.neurons.size()};
     feed_forward_dense(stream(), scratch_, *blas_, op);
   }
 
-  void publish(const float* values, std::span<float> shared, Fence& ready) override {
-    fences_->publish(stream(), values, shared, ready);
+  void publish(const PublishOp& op, Fence& ready) override {
+    fences_->publish(stream(), op, ready);
   }
 
   void merge(const Fence& ready, std::span<const float> shared, float* sums) override {
@@ -108,7 +109,7 @@ class CudaDevice final : public Device {
     fences_->fetch(uploads, loan.ready, loan.block, slot.address, loan.taken);
     check(cudaEventRecord(slot.filled.get(), uploads), "order its streams");
     check(cudaStreamWaitEvent(stream(), slot.filled.get(), 0), "order its streams");
-    op.neurons = loan.layout.at(slot.address);
+    op.neurons = loan.at(slot.address, op.neurons.vectors);
     feed_forward(op);
     check(cudaEventRecord(slot.used.get(), stream()), "order its streams");
   }
@@ -137,11 +138,16 @@ class CudaDevice final : public Device {
     copy(counted_.get(), counters_, sizeof(Counters), cudaMemcpyDeviceToHost);
     check(cudaMemsetAsync(counters_, 0, sizeof(Counters), stream()), "clear its counters");
     check(cudaStreamSynchronize(stream()), "finish its work");
+    if (recordings_.size() > kMostRecordings) recordings_.clear();
     const auto& counted = *reinterpret_cast<const Counters*>(counted_.get());
-    return std::exchange(known_, {}) += {counted.neurons_run, counted.bytes_read};
+    return std::exchange(known_, {}) +=
+           {counted.neurons_run, counted.bytes_read, counted.neurons_fired};
   }
 
  private:
+  // Serving needs a few for each batch size. Only trials of many thresholds get here.
+  static constexpr size_t kMostRecordings = 128;
+
   struct BorrowSlot {
     std::byte* address = nullptr;
     Event filled = make_event();

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "common/link/word.h"
+#include "gpu_worker/operations.h"
 
 namespace hearth::cuda {
 
@@ -17,8 +18,7 @@ class FenceLink {
   virtual ~FenceLink() = default;
 
   // These two as in Device, on one stream.
-  virtual void publish(cudaStream_t stream, const float* values, std::span<float> shared,
-                       Fence& ready) = 0;
+  virtual void publish(cudaStream_t stream, const PublishOp& op, Fence& ready) = 0;
   virtual void merge(cudaStream_t stream, const Fence& ready, std::span<const float> shared,
                      float* sums) = 0;
 
@@ -33,6 +33,6 @@ class FenceLink {
 std::unique_ptr<FenceLink> make_stream_fences(std::span<std::byte> shared, bool graphs);
 
 // Works anywhere, but slower: host functions wait, copy through pinned memory, and signal.
-std::unique_ptr<FenceLink> make_host_fences(size_t exchange_bytes, size_t fetch_bytes);
+std::unique_ptr<FenceLink> make_host_fences(const WorkShape& work, size_t fetch_bytes);
 
 }  // namespace hearth::cuda

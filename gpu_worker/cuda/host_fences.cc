@@ -1,3 +1,4 @@
+#include <array>
 #include <cstring>
 #include <set>
 
@@ -8,47 +9,69 @@
 namespace hearth::cuda {
 namespace {
 
-// What one host function does, on the driver's thread.
-struct Handover {
-  const Fence* wait;
+struct HostCopy {
   const void* source;
   void* target;
   size_t bytes;
-  Fence* signal;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 in the generated comparisons for one.
+  auto operator<=>(const HostCopy&) const = default;
+};
+
+// What one host function does, on the driver's thread.
+struct Handover {
+  const Fence* wait;
+  std::array<HostCopy, 3> copies;
+  Fence* signal;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): as above.
   auto operator<=>(const Handover&) const = default;
 
   static void run(void* self) {
     const auto& handover = *static_cast<const Handover*>(self);
     // The gateway keeps the deadline, and sets every fence when it gives up.
     if (handover.wait != nullptr) handover.wait->word.sleep_while(0, SharedWord::kForever);
-    std::memcpy(handover.target, handover.source, handover.bytes);
+    for (const HostCopy& copy : handover.copies) {
+      if (copy.bytes > 0) std::memcpy(copy.target, copy.source, copy.bytes);
+    }
     if (handover.signal != nullptr) handover.signal->signal();
   }
 };
 
-// A stream runs in order, so one pinned buffer serves all of its transfers.
+template <typename T>
+std::span<T> stand_in(const PinnedBytes& pinned, std::span<T> shared) {
+  return {reinterpret_cast<T*>(pinned.get()), shared.size()};
+}
+
+// A stream runs in order, so one pinned buffer of each kind serves all of its transfers.
 class HostFences final : public FenceLink {
  public:
-  HostFences(size_t exchange_bytes, size_t fetch_bytes)
-      : exchange_(allocate_pinned(exchange_bytes)), fetched_(allocate_pinned(fetch_bytes)) {}
+  HostFences(const WorkShape& work, size_t fetch_bytes)
+      : exchange_(allocate_pinned(work.tokens * work.width * sizeof(float))),
+        selections_(allocate_pinned(work.tokens * sizeof(SharedSelection))),
+        lists_(allocate_pinned(work.tokens * work.neurons * sizeof(uint32_t))),
+        fetched_(allocate_pinned(fetch_bytes)) {}
 
-  void publish(cudaStream_t stream, const float* values, std::span<float> shared,
-               Fence& ready) override {
-    copy_to_host(stream, values, shared.size(), exchange());
-    queue(stream, {nullptr, exchange(), shared.data(), shared.size_bytes(), &ready});
+  void publish(cudaStream_t stream, const PublishOp& op, Fence& ready) override {
+    publish_to_host(stream, {op.values, stand_in(exchange_, op.shared), op.choice, op.neurons,
+                             stand_in(selections_, op.selections), stand_in(lists_, op.lists)});
+    const size_t list_bytes = op.choice.scores != nullptr ? op.lists.size_bytes() : 0;
+    queue(stream, {nullptr,
+                   {{{exchange(), op.shared.data(), op.shared.size_bytes()},
+                     {selections_.get(), op.selections.data(), op.selections.size_bytes()},
+                     {lists_.get(), op.lists.data(), list_bytes}}},
+                   &ready});
   }
 
   void merge(cudaStream_t stream, const Fence& ready, std::span<const float> shared,
              float* sums) override {
-    queue(stream, {&ready, shared.data(), exchange(), shared.size_bytes(), nullptr});
+    queue(stream, {&ready, {{{shared.data(), exchange(), shared.size_bytes()}}}, nullptr});
     add_from_host(stream, exchange(), shared.size(), sums);
   }
 
   void fetch(cudaStream_t stream, const Fence& ready, std::span<const std::byte> shared,
              std::byte* target, Fence& taken) override {
-    queue(stream, {&ready, shared.data(), fetched_.get(), shared.size(), &taken});
+    queue(stream, {&ready, {{{shared.data(), fetched_.get(), shared.size()}}}, &taken});
     check(cudaMemcpyAsync(target, fetched_.get(), shared.size(), cudaMemcpyHostToDevice, stream),
           "upload lent neurons");
   }
@@ -63,6 +86,8 @@ class HostFences final : public FenceLink {
   }
 
   PinnedBytes exchange_;
+  PinnedBytes selections_;
+  PinnedBytes lists_;
   PinnedBytes fetched_;
   // Graphs point at these for good. There is one for each fence and size of step.
   std::set<Handover> handovers_;
@@ -70,8 +95,8 @@ class HostFences final : public FenceLink {
 
 }  // namespace
 
-std::unique_ptr<FenceLink> make_host_fences(size_t exchange_bytes, size_t fetch_bytes) {
-  return std::make_unique<HostFences>(exchange_bytes, fetch_bytes);
+std::unique_ptr<FenceLink> make_host_fences(const WorkShape& work, size_t fetch_bytes) {
+  return std::make_unique<HostFences>(work, fetch_bytes);
 }
 
 }  // namespace hearth::cuda

@@ -44,8 +44,7 @@ void multiply_packed(cudaStream_t stream, Scratch scratch, const MultiplyOp& op)
       std::any_of(op.products.begin(), op.products.begin() + op.count,
                   [](const auto& each) { return !is_float(each.matrix.coding); });
   const size_t columns = op.products[0].matrix.columns;
-  multiply_rows(stream, op, quantize_if(any_codes, stream, scratch, op.in, op.tokens, columns),
-                nullptr);
+  multiply_rows(stream, op, quantize_if(any_codes, stream, scratch, op.in, op.tokens, columns));
 }
 
 void feed_forward_packed(cudaStream_t stream, Scratch scratch, const FfnOp& op,
@@ -58,22 +57,23 @@ void feed_forward_packed(cudaStream_t stream, Scratch scratch, const FfnOp& op,
   const size_t partials_per_token = down_partials(set.down.groups) * width;
   const size_t wave = std::min(
       kLongestWave, scratch.room_for((2 * set.size() + partials_per_token) * sizeof(float)));
-  auto* gate = scratch.take<float>(wave * set.size());
-  auto* up = scratch.take<float>(wave * set.size());
+  auto* leads = scratch.take<float>(wave * set.size());
+  auto* followers = scratch.take<float>(wave * set.size());
   auto* partials = scratch.take<float>(wave * partials_per_token);
 
   for (size_t first = 0; first < op.tokens; first += wave) {
     const size_t tokens = std::min(wave, op.tokens - first);
     const float* in = op.in + first * width;
     const InputTile* in_tiles = tiles == nullptr ? nullptr : tiles + first * ceil_div(width, kTile);
-    const float* scores = op.scores == nullptr ? nullptr : op.scores + first * set.size();
-    if (reads_up_selectively(set.activation, op.no_skip)) {
-      multiply_rows(stream, {in, tokens, 1, {{{set.gate, gate}}}}, in_tiles, scores);
-      multiply_rows(stream, {in, tokens, 1, {{{set.up, up}}}}, in_tiles, gate);
-    } else {
-      multiply_rows(stream, {in, tokens, 2, {{{set.gate, gate}, {set.up, up}}}}, in_tiles, scores);
-    }
-    project_down(stream, {set, gate, up, scores, tokens, op.no_skip, first == 0, partials,
+    FfnRule rule = FfnRule::of(op);
+    rule.choice = op.choice.from_token(first);
+    const MultiplyOp::Product lead{set.lead(), leads, set.vectors.bias};
+    const MultiplyOp::Product follower{set.follower(), followers};
+    const size_t together = set.gated() && !rule.leads_first() ? 2 : 1;
+    multiply_rows(stream, {in, tokens, together, {lead, follower}}, in_tiles, {rule});
+    if (rule.leads_first())
+      multiply_rows(stream, {in, tokens, 1, {follower}}, in_tiles, {rule, leads});
+    project_down(stream, {set, rule, leads, followers, tokens, first == 0, partials,
                           op.sums + first * width, counters});
   }
 }
@@ -97,12 +97,12 @@ void multiply_dense(cudaStream_t stream, Scratch scratch, Blas& blas, const Mult
   const SlabMultiplier multiplier{stream, blas, in, op.tokens,
                                   scratch.take<__half>(slab * columns)};
   auto* products = scratch.take<float>(op.tokens * slab);
-  for (const auto& [matrix, out] : std::span(op.products).first(op.count)) {
+  for (const auto& [matrix, out, bias] : std::span(op.products).first(op.count)) {
     for (size_t first = 0; first < matrix.rows; first += slab) {
       const size_t count = std::min(slab, matrix.rows - first);
       multiplier.run(matrix, first, count, products);
-      unscale(stream, products, in.scales, op.tokens, count, op.accumulate, out + first,
-              matrix.rows);
+      unscale(stream, products, in.scales, bias != nullptr ? bias + first : nullptr, op.tokens,
+              count, op.accumulate, out + first, matrix.rows);
     }
   }
 }
@@ -119,19 +119,19 @@ void feed_forward_dense(cudaStream_t stream, Scratch scratch, Blas& blas, const 
       slab_rows(scratch, (width + tokens) * sizeof(__half) + 2 * tokens * sizeof(float));
   const SlabMultiplier multiplier{stream, blas, in, tokens, scratch.take<__half>(slab * width)};
   const ScaledHalves hidden{scratch.take<__half>(tokens * slab), hidden_scales, slab};
-  auto* gate = scratch.take<float>(tokens * slab);
-  auto* up = scratch.take<float>(tokens * slab);
+  auto* leads = scratch.take<float>(tokens * slab);
+  auto* followers = scratch.take<float>(tokens * slab);
 
   for (size_t first = 0; first < set.size(); first += slab) {
     const size_t count = std::min(slab, set.size() - first);
-    multiplier.run(set.gate, first, count, gate);
-    multiplier.run(set.up, first, count, up);
-    apply_gate(stream, set.activation, gate, up, in.scales, tokens, count);
-    scale_to_halves(stream, gate, tokens, count, hidden);
+    multiplier.run(set.lead(), first, count, leads);
+    if (set.gated()) multiplier.run(set.follower(), first, count, followers);
+    apply_rule(stream, FfnRule::of(op), first, count, leads, followers, in.scales, tokens);
+    scale_to_halves(stream, leads, tokens, count, hidden);
     down_to_halves(stream, set.down, first, count, multiplier.weights);
     blas.multiply({multiplier.weights, Blas::Weights::kByInput, hidden.values, hidden.stride,
                    tokens, count, width, share});
-    unscale(stream, share, hidden.scales, tokens, width, true, op.sums, width);
+    unscale(stream, share, hidden.scales, nullptr, tokens, width, true, op.sums, width);
   }
 }
 

@@ -11,7 +11,7 @@ namespace hearth::cuda {
 void multiply_packed(cudaStream_t stream, Scratch scratch, const MultiplyOp& op);
 void feed_forward_packed(cudaStream_t stream, Scratch scratch, const FfnOp& op, Counters* counters);
 
-// Through cuBLAS, widening a slab of weights at a time to F16. For long steps with no selection.
+// Through cuBLAS, widening a slab of weights at a time to F16. For long steps.
 void multiply_dense(cudaStream_t stream, Scratch scratch, Blas& blas, const MultiplyOp& op);
 void feed_forward_dense(cudaStream_t stream, Scratch scratch, Blas& blas, const FfnOp& op);
 

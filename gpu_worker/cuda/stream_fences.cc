@@ -38,9 +38,9 @@ class StreamFences final : public FenceLink {
     mapped_ = static_cast<std::byte*>(address);
   }
 
-  void publish(cudaStream_t stream, const float* values, std::span<float> shared,
-               Fence& ready) override {
-    copy_to_host(stream, values, shared.size(), mapped(shared.data()));
+  void publish(cudaStream_t stream, const PublishOp& op, Fence& ready) override {
+    publish_to_host(stream, {op.values, mapped(op.shared), op.choice, op.neurons,
+                             mapped(op.selections), mapped(op.lists)});
     signal(stream, ready);
   }
 
@@ -73,6 +73,11 @@ class StreamFences final : public FenceLink {
   T* mapped(T* host) const {
     return reinterpret_cast<T*>(mapped_ +
                                 (reinterpret_cast<const std::byte*>(host) - shared_.data()));
+  }
+
+  template <typename T>
+  std::span<T> mapped(std::span<T> host) const {
+    return host.empty() ? host : std::span(mapped(host.data()), host.size());
   }
 
   void queue(ValueOperation operation, cudaStream_t stream, const Fence& fence,

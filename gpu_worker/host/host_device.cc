@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
 
 #include "common/base/grow.h"
 
@@ -14,15 +15,28 @@ void add_to(std::span<const float> values, float* sums) {
 }
 
 // `count` is a multiple of 32.
-float mean_square(const float* values, size_t count) {
+template <typename Term>
+float mean_of(const float* values, size_t count, Term term) {
   constexpr size_t kChains = 16;  // Independent sums, which the compiler may vectorize.
   std::array<float, kChains> sums{};
   for (size_t first = 0; first < count; first += kChains) {
-    for (size_t i = 0; i < kChains; ++i) sums[i] += values[first + i] * values[first + i];
+    for (size_t i = 0; i < kChains; ++i) sums[i] += term(values[first + i]);
   }
   float total = 0;
   for (const float sum : sums) total += sum;
   return total / static_cast<float>(count);
+}
+
+// `list` has room for all of the neurons.
+Selection compact(const NeuronChoice& choice, size_t token, size_t neurons, uint32_t* list) {
+  const Selection::Kind kind = choice.kind(token);
+  if (kind != Selection::Kind::kList) return {kind};
+  size_t count = 0;
+  for (uint32_t i = 0; i < neurons; ++i) {
+    list[count] = i;
+    count += choice.selects(token, i) ? 1 : 0;
+  }
+  return {kind, {list, count}};
 }
 
 // A task's rows fit in L2, where each further token finds them. They are enough to repay the
@@ -54,9 +68,18 @@ void HostDevice::normalize(const NormOp& op) {
   pool_.run(op.tokens, [&](size_t token, size_t /*slot*/) {
     const float* in = op.in + (op.rows != nullptr ? op.rows[token] : token) * op.width;
     float* out = op.out + token * op.width;
-    const float scale = 1 / std::sqrt(mean_square(in, op.width) + op.epsilon);
-    for (size_t i = 0; i < op.width; ++i) out[i] = in[i] * scale * op.gain[i];
+    const float mean = op.bias != nullptr ? mean_of(in, op.width, std::identity()) : 0;
+    const float variance = mean_of(in, op.width, [&](float x) { return (x - mean) * (x - mean); });
+    const float scale = 1 / std::sqrt(variance + op.epsilon);
+    for (size_t i = 0; i < op.width; ++i) out[i] = (in[i] - mean) * scale * op.gain[i];
+    if (op.bias != nullptr) add_to({op.bias, op.width}, out);
   });
+}
+
+void HostDevice::add_bias(const BiasOp& op) {
+  for (size_t token = 0; token < op.tokens; ++token) {
+    add_to({op.bias, op.width}, op.sums + token * op.width);
+  }
 }
 
 void HostDevice::multiply(const MultiplyOp& op) {
@@ -88,25 +111,21 @@ void HostDevice::multiply_rows(const MultiplyOp::Product& product, Rows rows, co
                                bool accumulate, size_t slot) {
   const size_t stride = product.matrix.rows;
   float* out = product.out + rows.first;
-  if (!accumulate) return kernels_.multiply(product.matrix, rows, inputs, out, stride);
-  float* block = grow(products_[slot], inputs.tokens * rows.count);
-  kernels_.multiply(product.matrix, rows, inputs, block, rows.count);
+  float* block = accumulate ? grow(products_[slot], inputs.tokens * rows.count) : out;
+  kernels_.multiply(product.matrix, rows, inputs, block, accumulate ? rows.count : stride);
   for (size_t token = 0; token < inputs.tokens; ++token) {
-    add_to({block + token * rows.count, rows.count}, out + token * stride);
+    if (accumulate) add_to({block + token * rows.count, rows.count}, out + token * stride);
+    if (product.bias != nullptr)
+      add_to({product.bias + rows.first, rows.count}, out + token * stride);
   }
 }
 
 std::span<const Selection> HostDevice::select(const FfnOp& op) {
-  selections_.assign(op.tokens, {});
-  if (op.scores == nullptr) return selections_;
-  const size_t neurons = op.neurons.size();
-  uint32_t* next = grow(selected_, op.tokens * neurons);
+  const size_t room = op.choice.scores != nullptr ? op.neurons.size() : 0;
+  uint32_t* lists = grow(selected_, op.tokens * room);
+  selections_.clear();
   for (size_t token = 0; token < op.tokens; ++token) {
-    const uint32_t* first = next;
-    for (uint32_t i = 0; i < neurons; ++i) {
-      if (is_selected(op.scores[token * neurons + i])) *next++ = i;
-    }
-    selections_[token] = {Selection::Kind::kList, {first, static_cast<size_t>(next - first)}};
+    selections_.push_back(compact(op.choice, token, room, lists + token * room));
   }
   return selections_;
 }
@@ -117,12 +136,18 @@ void HostDevice::feed_forward(const FfnOp& op) {
   stats_ += runner_.run(op.neurons, {.input = {op.in, values},
                                      .selections = select(op),
                                      .output = output,
-                                     .no_skip = op.no_skip});
+                                     .no_skip = op.no_skip,
+                                     .threshold = op.choice.threshold});
   add_to(output, op.sums);
 }
 
-void HostDevice::publish(const float* values, std::span<float> shared, Fence& ready) {
-  std::memcpy(shared.data(), values, shared.size_bytes());
+void HostDevice::publish(const PublishOp& op, Fence& ready) {
+  std::memcpy(op.shared.data(), op.values, op.shared.size_bytes());
+  for (size_t token = 0; token < op.selections.size(); ++token) {
+    uint32_t* list = op.lists.data() + token * (op.lists.size() / op.selections.size());
+    const Selection selection = compact(op.choice, token, op.neurons, list);
+    op.selections[token] = {selection.kind, static_cast<uint32_t>(selection.neurons.size())};
+  }
   ready.signal();
 }
 
@@ -133,7 +158,7 @@ void HostDevice::merge(const Fence& ready, std::span<const float> shared, float*
 
 void HostDevice::borrow(const Loan& loan, FfnOp op) {
   loan.ready.word.sleep_while(0, SharedWord::kForever);
-  op.neurons = loan.layout.at(loan.block.data());
+  op.neurons = loan.at(loan.block.data(), op.neurons.vectors);
   feed_forward(op);
   loan.taken.signal();
 }

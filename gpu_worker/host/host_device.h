@@ -27,10 +27,11 @@ class HostDevice final : public Device {
   void upload(std::span<const std::byte> staged, void* target) override;
   void download(const void* source, std::span<std::byte> staged) override;
   void normalize(const NormOp& op) override;
+  void add_bias(const BiasOp& op) override;
   void multiply(const MultiplyOp& op) override;
   void attend(const AttentionOp& op) override { attention_.run(op); }
   void feed_forward(const FfnOp& op) override;
-  void publish(const float* values, std::span<float> shared, Fence& ready) override;
+  void publish(const PublishOp& op, Fence& ready) override;
   void merge(const Fence& ready, std::span<const float> shared, float* sums) override;
   void borrow(const Loan& loan, FfnOp op) override;
   void label(const char* /*name*/, FunctionRef<void()> queue_work) override { queue_work(); }

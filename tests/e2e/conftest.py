@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 
 from support.gguf_file import write_gguf
 from support.numpy_worker import listen
+from support.prepared import MODELS, Prepared
 from support.programs import program
 from support.server import LONG_CONTEXT, Server
 from support.simulator import Simulator
@@ -33,6 +35,12 @@ def model():
 @pytest.fixture(scope="session")
 def model_file(model, tmp_path_factory):
     return write_gguf(tmp_path_factory.mktemp("model") / "tiny.gguf", model)
+
+
+@pytest.fixture(scope="session")
+def prepared(tmp_path_factory):
+    """Gives a model of support.prepared by name, with a profile that is made only once."""
+    return functools.cache(lambda kind: Prepared(tmp_path_factory.mktemp(kind), MODELS[kind]))
 
 
 @pytest.fixture

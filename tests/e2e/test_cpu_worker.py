@@ -4,17 +4,19 @@ import functools
 import math
 import os
 import time
+from dataclasses import replace
 
 import grpc
 import numpy as np
 import pytest
 
-from support.forward_pass import feed_forward, linear_with_8_bit_inputs
+from support.forward_pass import linear_with_8_bit_inputs
 from support.gguf_file import write_gguf
 from support.processes import wait_until
 from support.programs import DEADLINE, program
 from support.protos import raises_status, worker
 from support.stand_in_gateway import (
+    BY_THRESHOLD,
     MAX_TOKENS,
     CommandError,
     GrpcGateway,
@@ -22,10 +24,11 @@ from support.stand_in_gateway import (
     SharedMemoryGateway,
     describe_layers,
 )
-from support.tiny_model import Config, random_model
+from support.tiny_model import GPT2, Config, random_model
 
 WIDTH = 288
 MODEL = random_model(Config(width=WIDTH, neurons=256))
+UNGATED = random_model(replace(GPT2, width=WIDTH, neurons=256, head_width=WIDTH // 4))
 # Whole groups in one layer, and scattered neurons in the other.
 NEURONS = [[*range(32, 96), *range(160, 256)], list(range(1, 256, 3))]
 BYTES_PER_WEIGHT = {"F32": 4, "F16": 2, "BF16": 2, "Q8_0": 34 / 32, "Q4_0": 18 / 32}
@@ -69,22 +72,21 @@ def inputs(tokens):
 
 
 @functools.cache
-def ffn_matrices(layer, weight_type):
-    weights = MODEL.stored_as(weight_type).weights
-    return [weights[f"model.layers.{layer}.mlp.{x}_proj.weight"] for x in ("gate", "up", "down")]
+def stored_ffn(layer, weight_type):
+    return MODEL.stored_as(weight_type).ffn(layer)
 
 
 def assert_right(answer, layer, selections, weight_type="F32", activation="silu"):
-    gate, up, down = ffn_matrices(layer, weight_type)
-    chosen = np.zeros((len(selections), len(gate)), bool)
+    ffn = stored_ffn(layer, weight_type)._replace(activation=activation)
+    chosen = np.zeros((len(selections), len(ffn.up)), bool)
     for token, selection in enumerate(selections):
         chosen[token, np.array(NEURONS[layer])[slice(None) if selection is None else selection]] = 1
     assert answer.neurons_run == chosen.sum()
     for x, mask, output in zip(inputs(len(selections)), chosen, answer.output, strict=True):
-        ffn = (x[None].astype(np.float64), gate * mask[:, None], up, down, activation)
-        expected = feed_forward(*ffn)
+        expected = ffn.output(x[None], mask)
         if weight_type.startswith("Q"):  # Activations are rounded: see kl_bound in test_logits.py.
-            bound = 3 * np.linalg.norm(feed_forward(*ffn, linear_with_8_bit_inputs) - expected)
+            rounded = ffn.output(x[None].astype(np.float64), mask, linear_with_8_bit_inputs)
+            bound = 3 * np.linalg.norm(rounded - expected)
         else:
             bound = 1e-5 * np.linalg.norm(expected)
         assert np.linalg.norm(output - expected) <= bound
@@ -130,10 +132,79 @@ def test_only_selected_neurons_are_read(gateway, layers, weight_type):
 def test_relu_skips_silent_neurons_unless_told_not_to(gateway, layers):
     gateway.load(layers("F32", "relu"))
     skipping, thorough = (gateway.run(0, inputs(1), [None], no_skip=flag) for flag in (False, True))
-    gate = ffn_matrices(0, "F32")[0][NEURONS[0]]
+    gate = stored_ffn(0, "F32").gate[NEURONS[0]]
     silent = np.count_nonzero(gate @ inputs(1)[0] <= 0)
     assert thorough.bytes_read - skipping.bytes_read == silent * 2 * WIDTH * 4 > 0
     assert skipping.output.tobytes() == thorough.output.tobytes()
+
+
+class Thresholded:
+    """The scattered layer, with random weights for its threshold."""
+
+    def __init__(self, gateway, folder, model, activation, up_leads):
+        self.ffn = model.ffn(1)._replace(activation=activation).only(NEURONS[1])
+        lead, down = np.random.default_rng(0).uniform(0.5, 2, (2, len(NEURONS[1]))).astype("f4")
+        self.rule = (up_leads, [] if self.ffn.gate is None else lead / 2, down)
+        layers = describe_layers(write_gguf(folder / "model.gguf", model), NEURONS, activation)
+        fields = zip(("up_leads", "lead_weights", "down_weights"), self.rule, strict=True)
+        layers[1].thresholding.CopyFrom(worker.Thresholding(**dict(fields)))
+        gateway.load(layers)
+
+    def threshold_and_mask(self, x):
+        """The threshold lies in a wide gap between sizes, so that no rounding can cross it."""
+        sizes = self.ffn.weighted_sizes(x, *self.rule)
+        middle = np.sort(sizes[sizes > 0])[np.count_nonzero(sizes) // 2 :][:16]
+        below = np.diff(middle).argmax()
+        threshold = middle[below : below + 2].mean()
+        return threshold, sizes >= threshold
+
+
+@pytest.fixture(
+    params=[
+        pytest.param((MODEL, "silu", False), id="gate leads"),
+        pytest.param((MODEL, "silu", True), id="up leads"),
+        pytest.param((MODEL, "relu", False), id="gated relu"),
+        pytest.param((UNGATED, "gelu_tanh", False), id="gelu"),
+        pytest.param((UNGATED, "relu", False), id="relu"),
+    ]
+)
+def thresholded(request, gateway, tmp_path):
+    return Thresholded(gateway, tmp_path, *request.param)
+
+
+@BOTH_LINKS
+def test_thresholds_match_numpy(gateway, thresholded):
+    ffn, some = thresholded.ffn, list(range(0, len(NEURONS[1]), 2))
+    mixed = [some, BY_THRESHOLD, None]
+    for selections in ([BY_THRESHOLD], mixed, mixed * 4, [BY_THRESHOLD] * MAX_TOKENS):
+        x = inputs(len(selections))
+        threshold, chosen = thresholded.threshold_and_mask(x)
+        for row, selection in zip(chosen, selections, strict=True):
+            if selection is not BY_THRESHOLD:
+                row[:] = selection is None
+                row[some] = True
+        answer = gateway.run(1, x, selections, threshold=threshold)
+        expected = ffn.output(x, chosen)
+        assert np.linalg.norm(answer.output - expected) <= 1e-5 * np.linalg.norm(expected)
+        assert answer.neurons_run == sum(len(some if s is some else ffn.up) for s in selections)
+        assert answer.neurons_fired == np.count_nonzero(ffn.values(x) * chosen)
+
+
+@BOTH_LINKS
+def test_a_threshold_reads_only_the_rows_that_it_needs(gateway, thresholded):
+    ffn, x, (up_leads, lead_weights, _) = thresholded.ffn, inputs(1), thresholded.rule
+    threshold, chosen = thresholded.threshold_and_mask(x)
+    rows = len(ffn.up) + chosen.sum()
+    if ffn.gate is not None:
+        rows += (np.abs(ffn.factors(x)[int(up_leads)]) * lead_weights >= threshold).sum()
+    assert gateway.run(1, x, [BY_THRESHOLD], threshold=threshold).bytes_read == rows * WIDTH * 4
+
+
+@BOTH_LINKS
+def test_a_threshold_does_not_hide_a_nan(gateway, tmp_path):
+    Thresholded(gateway, tmp_path, MODEL, "silu", up_leads=False)
+    answer = gateway.run(1, inputs(1) * np.nan, [BY_THRESHOLD], threshold=1)
+    assert np.isnan(answer.output).all()
 
 
 @BOTH_LINKS
@@ -146,6 +217,7 @@ def test_relu_skips_silent_neurons_unless_told_not_to(gateway, layers):
         pytest.param(0, [[5, 4]], "ascend", id="descending"),
         pytest.param(0, [[4, 4]], "ascend", id="repeated"),
         pytest.param(0, [list(range(300))], "out of range|300 neurons", id="list too long"),
+        pytest.param(0, [BY_THRESHOLD], "threshold", id="no thresholding"),
     ],
 )
 def test_a_bad_command_is_refused(gateway, layers, layer, selections, phrase):
@@ -175,6 +247,8 @@ def test_bad_loads_leave_the_worker_usable(gateway, layers):
         {"activation": 99},
         {"neurons": [256]},
         {"neurons": [0]},
+        {"thresholding": {"lead_weights": [1], "down_weights": [1]}},
+        {"up": {"column_stride": 2**63}},
         {"gate": {"type": 3, "load_as": 3}},
         {"gate": {"rows": 224}},
         {"up": {"columns": WIDTH - 1}},

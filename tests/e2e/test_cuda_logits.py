@@ -161,13 +161,18 @@ def test_activations_beyond_the_range_of_f16(tmp_path, job):
     assert mean_kl(reference_logits(loud, TOKENS)[8:], actual[OWN_ROWS]) < FLOAT_KL_BOUND
 
 
-def test_every_budget_is_kept_and_gives_the_right_logits(case, simulator):
+@pytest.mark.parametrize("fraction", [None, 0.4])
+def test_every_budget_is_kept_and_gives_the_right_logits(case, simulator, fraction):
+    split = {} if fraction is None else {"hot_fraction": fraction}
+
     def run(*options):
         sizes = ("-p", 0, "-n", 0, "-c", 128, "--batch", 2)
-        return hearth_json("bench", case.path, *sizes, *simulator.options, *options)
+        share = ("--hot-fraction", fraction) if split else ()
+        return hearth_json("bench", case.path, *sizes, *share, *simulator.options, *options)
 
     whole = run()
-    assert (whole["gpu_layers"], whole["cold_neurons"]) == (LAYERS, 0)
+    assert whole["gpu_layers"] == LAYERS
+    assert split or whole["cold_neurons"] == 0
     seen = set()
     for spared in range(50_000, 600_000, 80_000):
         budget = whole["vram_bytes"] - spared
@@ -175,7 +180,8 @@ def test_every_budget_is_kept_and_gives_the_right_logits(case, simulator):
         if plan["device"] == "host":
             break
         seen.add(plan["gpu_layers"])
-        case.check(vram_budget=budget, **simulator.job)
+        case.check(vram_budget=budget, **split, **simulator.job)
         assert plan["vram_bytes"] <= budget
         assert simulator.counters()["peak_device_bytes"] <= budget
-    assert {1, LAYERS} <= seen
+    # What the solver makes of so small a model depends on the speeds that it measures.
+    assert ({1, LAYERS} if split else {1}) <= seen

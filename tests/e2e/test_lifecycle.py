@@ -80,6 +80,15 @@ def test_a_signal_drains(server, sandbox, ctrl_c):
     assert_nothing_is_left(sandbox)
 
 
+def test_a_librarys_thread_does_not_take_the_signal(serve):
+    preload = f"LD_PRELOAD={program('hearth-early-thread.so')}"
+    server = serve(launcher=("env", preload, "ASAN_OPTIONS=verify_asan_link_order=0"))
+    server.process.terminate()
+    server.process.wait_for_log("finishing")
+    server.channel.close()
+    assert server.process.wait(DEADLINE) == 0
+
+
 def test_a_second_signal_exits_at_once(server, sandbox):
     stream = server.endless_stream()
     server.process.terminate()

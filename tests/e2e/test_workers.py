@@ -88,7 +88,7 @@ def test_a_numpy_worker_beside_the_stock_one(model, model_file, attach):
     workers = [attach(double), shlex.quote(str(program("hearth-cpu-worker")))]
     actual = hearth_logits(model_file, chunked(tokens), hot_fraction=0, cpu_workers=workers)
     assert mean_kl(reference_logits(model, tokens), actual) < FLOAT_KL_BOUND
-    assert all(0 < len(layer.gate) < model.config.neurons for layer in double.layers)
+    assert all(0 < len(layer.ffn.up) < model.config.neurons for layer in double.layers)
 
 
 def test_a_slow_worker_that_says_so_is_no_stall(run, attach, expected):
@@ -157,7 +157,7 @@ def test_a_long_step_that_makes_progress_is_no_stall(tmp_path, monkeypatch, hot_
 def test_on_one_cpu_there_is_one_thread_and_nobody_spins(serve, sandbox, expected, late, link):
     launcher = ("taskset", "--cpu-list", min(os.sched_getaffinity(0)))
     server = serve("--transport", link, launcher=launcher)
-    assert "; 1 thread\n" in server.process.log()
+    assert "; 1 thread;" in server.process.log()
     with paused(sandbox.worker(late)):
         call = server.submit(prompt=PROMPT, max_tokens=12)
         server.wait_for_requests(1)

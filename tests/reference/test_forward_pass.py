@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM
 
 from support.forward_pass import reference_logits
 from support.model_folder import write_folder
-from support.tiny_model import Config, random_model, random_tokens
+from support.tiny_model import GPT2, OPT, Config, random_model, random_tokens
 
 
 @pytest.mark.parametrize(
@@ -16,6 +16,8 @@ from support.tiny_model import Config, random_model, random_tokens
         (Config(), "F32", 1),
         (Config(kv_heads=4, tied=True), "F16", 1),
         (Config(heads=8, head_width=20, activation="relu"), "BF16", 3),
+        (GPT2, "F32", 1),
+        (OPT, "F16", 2),
     ],
 )
 def test_the_numpy_pass_matches_transformers(tmp_path, config, weight_type, shards):

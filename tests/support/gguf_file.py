@@ -2,7 +2,11 @@
 
 import gguf
 
+from support.model_folder import family_weights
 from support.tiny_tokenizer import CHAT_TEMPLATE, CONTROL_TOKENS, MERGES, TOKENS
+
+# GGUF has no key for the activation.
+ACTIVATIONS = {"llama": "silu", "gpt2": "gelu_tanh"}
 
 
 def pair_adjacent_rows(matrix, head_width):
@@ -12,12 +16,15 @@ def pair_adjacent_rows(matrix, head_width):
 
 
 def add_config(writer, config):
-    assert config.activation == "silu", "GGUF's llama has no key for the activation"
+    assert config.activation == ACTIVATIONS[config.family]
     writer.add_block_count(config.layers)
     writer.add_context_length(config.context)
     writer.add_embedding_length(config.width)
     writer.add_feed_forward_length(config.neurons)
     writer.add_head_count(config.heads)
+    if config.family == "gpt2":
+        writer.add_layer_norm_eps(config.norm_epsilon)
+        return
     writer.add_head_count_kv(config.kv_heads)
     writer.add_key_length(config.head_width)
     writer.add_value_length(config.head_width)
@@ -36,15 +43,23 @@ def add_tokenizer(writer, end_token):
     writer.add_chat_template(CHAT_TEMPLATE)
 
 
-def write_gguf(path, model, weight_type="F32", *, types=None, architecture="llama", amend=None):
+def finish(writer, path):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def write_gguf(path, model, weight_type="F32", *, types=None, architecture=None, amend=None):
     """`types` gives some matrices, by GGUF name, another type. `amend` gets the writer last."""
     config = model.config
-    writer = gguf.GGUFWriter(path, architecture)
+    writer = gguf.GGUFWriter(path, architecture or config.family)
     add_config(writer, config)
     add_tokenizer(writer, config.end_token)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.layers)
-    for source_name, source in model.weights.items():
-        name = names.get_name(source_name, try_suffixes=[".weight"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[config.family.upper()], config.layers)
+    for source_name, source in family_weights(model).items():
+        name = names.get_name(source_name, try_suffixes=[".weight", ".bias"])
         rotated = name.endswith(("attn_q.weight", "attn_k.weight"))
         values = pair_adjacent_rows(source, config.head_width) if rotated else source
         type_name = (types or {}).get(name, weight_type) if values.ndim == 2 else "F32"
@@ -52,8 +67,4 @@ def write_gguf(path, model, weight_type="F32", *, types=None, architecture="llam
         writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
     if amend:
         amend(writer)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
+    return finish(writer, path)

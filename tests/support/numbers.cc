@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "common/model/tensor_reader.h"
 
@@ -33,6 +34,20 @@ Tensor random_tensor(WeightType type, size_t rows, size_t columns, uint64_t seed
 FfnSpec random_ffn(WeightType type, size_t neurons, size_t width, Activation activation) {
   return {activation, random_tensor(type, neurons, width, 1),
           random_tensor(type, neurons, width, 2), random_tensor(type, width, neurons, 3)};
+}
+
+FfnSpec without_gate(FfnSpec ffn) {
+  ffn.gate = {};
+  ffn.up_bias = random_tensor(WeightType::kF32, 1, ffn.neurons(), 4);
+  return ffn;
+}
+
+double activated(Activation activation, double x) {
+  if (activation == Activation::kRelu) return std::max(x, 0.0);
+  if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
+  // (1 + tanh(y)) / 2, in a form that keeps its digits for large negative y.
+  const double y = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+  return x / (1 + std::exp(-2 * y));
 }
 
 std::vector<float> random_values(size_t count, uint64_t seed) {
@@ -99,11 +114,72 @@ Expected expected_product(const Tensor& matrix, std::span<const float> inputs,
   return expected;
 }
 
+namespace {
+
+// The two factors of each neuron's value: the first before its activation, and with no gate, 1.
+std::pair<Expected, Expected> expected_factors(const FfnSpec& ffn, std::span<const float> inputs,
+                                               double relative_error) {
+  Expected first = expected_product(ffn.activated(), inputs, relative_error);
+  if (ffn.gated()) return {first, expected_product(ffn.up, inputs, relative_error)};
+  const std::vector<float> bias = read_floats(ffn.up_bias);
+  std::vector<float> biases;
+  while (biases.size() < first.values.size()) biases.insert(biases.end(), bias.begin(), bias.end());
+  first.add(biases);
+  return {first, {std::vector<double>(biases.size(), 1), std::vector<double>(biases.size(), 0)}};
+}
+
+}  // namespace
+
+ThresholdCase::ThresholdCase(const FfnSpec& ffn, std::span<const uint32_t> held,
+                             std::span<const float> inputs, bool up_leads)
+    : thresholding{up_leads && ffn.gated()} {
+  Random random(9);
+  for (size_t i = 0; i < held.size(); ++i) {
+    if (ffn.gated())
+      thresholding.lead_weights.push_back(static_cast<float>(0.2 + random.uniform()));
+    thresholding.down_weights.push_back(static_cast<float>(0.5 + 2 * random.uniform()));
+  }
+  const auto [gate, up] = expected_factors(ffn, inputs, 0);
+  std::vector<double> lead_sizes;
+  std::vector<double> down_sizes;
+  for (size_t first = 0; first < gate.values.size(); first += ffn.neurons()) {
+    for (size_t i = 0; i < held.size(); ++i) {
+      const double opened = activated(ffn.activation, gate.values[first + held[i]]);
+      const double other = up.values[first + held[i]];
+      lead_sizes.push_back(
+          ffn.gated() ? std::abs(up_leads ? other : opened) * thresholding.lead_weights[i] : 1e30);
+      down_sizes.push_back(std::abs(opened * other) * thresholding.down_weights[i]);
+    }
+  }
+  std::vector<double> sorted = down_sizes;
+  if (ffn.gated()) sorted.insert(sorted.end(), lead_sizes.begin(), lead_sizes.end());
+  std::erase(sorted, 0.0);
+  std::ranges::sort(sorted);
+  size_t widest = sorted.size() / 3;
+  for (size_t i = widest; i < sorted.size() / 2; ++i) {
+    if (sorted[i + 1] - sorted[i] > sorted[widest + 1] - sorted[widest]) widest = i;
+  }
+  threshold = static_cast<float>((sorted[widest] + sorted[widest + 1]) / 2);
+  fired.resize(down_sizes.size() / held.size());
+  for (size_t at = 0; at < down_sizes.size(); ++at) {
+    if (std::min(lead_sizes[at], down_sizes[at]) > threshold)
+      fired[at / held.size()].push_back(at % held.size());
+    if (at < held.size() && lead_sizes[at] > threshold) ++followed;
+  }
+}
+
+std::vector<Selection> ThresholdCase::as_lists() const {
+  std::vector<Selection> selections;
+  selections.reserve(fired.size());
+  for (const std::vector<uint32_t>& list : fired)
+    selections.push_back({Selection::Kind::kList, list});
+  return selections;
+}
+
 Expected expected_ffn(const FfnSpec& ffn, std::span<const uint32_t> held,
                       std::span<const Selection> selections, std::span<const float> inputs,
                       double relative_error) {
-  const Expected gate = expected_product(ffn.gate, inputs, relative_error);
-  const Expected up = expected_product(ffn.up, inputs, relative_error);
+  const auto [gate, up] = expected_factors(ffn, inputs, relative_error);
   const std::vector<float> down = read_floats(ffn.down);
   Expected expected;
   for (size_t token = 0; token < selections.size(); ++token) {
@@ -116,11 +192,10 @@ Expected expected_ffn(const FfnSpec& ffn, std::span<const uint32_t> held,
     std::vector<double> steps(ffn.neurons() / kBlockWeights);
     for (const uint32_t neuron : active) {
       const size_t i = token * ffn.neurons() + neuron;
-      const double x = gate.values[i];
-      const double opened =
-          ffn.activation == Activation::kRelu ? std::max(x, 0.0) : x / (1 + std::exp(-x));
-      // Neither activation's slope passes 1.1.
-      hidden[neuron] = {opened * up.values[i], 1.1 * gate.tolerances[i] * std::abs(up.values[i]) +
+      const double opened = activated(ffn.activation, gate.values[i]);
+      const double slope =
+          ffn.activation == Activation::kGeluTanh ? 1.13 : 1.1;  // At its steepest.
+      hidden[neuron] = {opened * up.values[i], slope * gate.tolerances[i] * std::abs(up.values[i]) +
                                                    2 * up.tolerances[i] * std::abs(opened)};
       double& step = steps[neuron / kBlockWeights];
       if (info(ffn.down.load_as).quantized()) {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "common/base/random.h"
-#include "common/model/model.h"
+#include "common/model/profile.h"
 #include "common/neurons/ffn_job.h"
 
 // Random inputs for kernels, and what they should give, worked out plainly in doubles.
@@ -19,6 +19,9 @@ inline constexpr std::array kAllWeightTypes = {
 
 Tensor random_tensor(WeightType type, size_t rows, size_t columns, uint64_t seed);
 FfnSpec random_ffn(WeightType type, size_t neurons, size_t width, Activation activation);
+FfnSpec without_gate(FfnSpec ffn);  // And with a bias.
+
+double activated(Activation activation, double x);
 
 // From -1 to 1.
 std::vector<float> random_values(size_t count, uint64_t seed);
@@ -48,5 +51,19 @@ Expected expected_product(const Tensor& matrix, std::span<const float> inputs,
 Expected expected_ffn(const FfnSpec& ffn, std::span<const uint32_t> held,
                       std::span<const Selection> selections, std::span<const float> inputs,
                       double relative_error = 1e-6);
+
+// Random weights for the held neurons, a threshold that about half of them pass and none is near,
+// and the lists that it amounts to.
+struct ThresholdCase {
+  ThresholdCase(const FfnSpec& ffn, std::span<const uint32_t> held, std::span<const float> inputs,
+                bool up_leads);
+
+  std::vector<Selection> as_lists() const;
+
+  Thresholding thresholding;
+  float threshold = 0;
+  std::vector<std::vector<uint32_t>> fired;  // For each token.
+  size_t followed = 0;                       // For the first.
+};
 
 }  // namespace hearth

@@ -10,42 +10,59 @@ import gguf
 import grpc
 import numpy as np
 
-from support.forward_pass import feed_forward
+from support.forward_pass import Ffn
 from support.programs import ROOT
 from support.protos import UNLIMITED_MESSAGES, worker, worker_grpc
 
 COMMAND = shlex.join(["env", f"PYTHONPATH={ROOT / 'tests'}", sys.executable, "-m", __name__])
-ACTIVATIONS = {worker.ACTIVATION_SILU: "silu", worker.ACTIVATION_RELU: "relu"}
+ACTIVATIONS = {
+    worker.ACTIVATION_SILU: "silu",
+    worker.ACTIVATION_RELU: "relu",
+    worker.ACTIVATION_GELU_TANH: "gelu_tanh",
+}
 
 
 def read_matrix(tensor):
     status = os.stat(tensor.path)  # noqa: PTH116 - the path is bytes.
     assert (status.st_size, status.st_mtime_ns) == (tensor.file_size, tensor.file_modified_ns)
     kind = gguf.GGMLQuantizationType(tensor.type)
-    shape = gguf.quant_shape_to_byte_shape((tensor.rows, tensor.columns), kind)
-    data = np.fromfile(tensor.path, np.uint8, shape[0] * shape[1], offset=tensor.offset)
-    return gguf.dequantize(data.reshape(shape), kind)
+    stride = tensor.column_stride
+    rows, columns = tensor.rows, tensor.columns
+    count = (columns - 1) * stride + rows if stride else rows * columns
+    (size,) = gguf.quant_shape_to_byte_shape((count,), kind)
+    weights = gguf.dequantize(np.fromfile(tensor.path, np.uint8, size, offset=tensor.offset), kind)
+    if stride:
+        return weights[np.arange(columns) * stride + np.arange(rows)[:, None]]
+    return weights.reshape(rows, columns)
 
 
 class Layer:
     def __init__(self, message):
-        neurons = list(message.neurons)
-        self.activation = ACTIVATIONS[message.activation]
-        self.gate = read_matrix(message.gate)[neurons]
-        self.up = read_matrix(message.up)[neurons]
-        self.down = read_matrix(message.down)[:, neurons]
+        gate = read_matrix(message.gate) if message.HasField("gate") else None
+        bias = read_matrix(message.up_bias)[0] if message.HasField("up_bias") else None
+        up, down = read_matrix(message.up), read_matrix(message.down)
+        whole = Ffn(gate, up, down, ACTIVATIONS[message.activation], bias)
+        self.ffn = whole.only(list(message.neurons))
+        rule = message.thresholding
+        self.rule = (rule.up_leads, np.array(rule.lead_weights), np.array(rule.down_weights))
 
     def run(self, request):
-        inputs = np.frombuffer(request.input, "<f4").reshape(-1, self.gate.shape[1])
-        outputs, neurons_run = [], 0
-        for x, selection in zip(inputs, request.selections, strict=True):
-            listed = selection.kind == worker.Selection.KIND_LIST
-            chosen = list(selection.neurons) if listed else slice(None)
-            gate, up, down = self.gate[chosen], self.up[chosen], self.down[:, chosen]
-            outputs.append(feed_forward(x, gate, up, down, self.activation))
-            neurons_run += len(gate)
-        output = np.array(outputs, "<f4").tobytes()
-        return worker.ColdResponse(output=output, neurons_run=neurons_run)
+        inputs = np.frombuffer(request.input, "<f4").reshape(len(request.selections), -1)
+        selected = np.ones((len(inputs), len(self.ffn.up)), bool)
+        for row, selection in zip(selected, request.selections, strict=True):
+            if selection.kind == worker.Selection.KIND_LIST:
+                row[:] = False
+                row[list(selection.neurons)] = True
+        neurons_run = selected.sum()
+        by_threshold = [s.kind == worker.Selection.KIND_THRESHOLD for s in request.selections]
+        if any(by_threshold):
+            sizes = self.ffn.weighted_sizes(inputs[by_threshold], *self.rule)
+            selected[by_threshold] = ~(sizes < request.threshold)
+        return worker.ColdResponse(
+            output=self.ffn.output(inputs, selected).astype("<f4").tobytes(),
+            neurons_run=neurons_run,
+            neurons_fired=np.count_nonzero(self.ffn.values(inputs) * selected),
+        )
 
 
 class NumpyWorker(worker_grpc.CpuWorkerServicer):

@@ -94,6 +94,7 @@ class Sandbox:
         self._children = []
         self.folder = Path(self._temporary.name)
         self.environment = {MARK_VARIABLE: uuid.uuid4().hex, "TMPDIR": str(self.folder)}
+        self.environment["HEARTH_CACHE"] = str(log_folder / "cache")
 
     def start(self, *command, **options):
         log_path = self._log_folder / f"process-{len(self._children)}.log"

@@ -17,6 +17,7 @@ SESSION = 0x1234_5678_9ABC_DEF0
 MAX_TOKENS = 16
 SYS_FUTEX = {"x86_64": 202, "aarch64": 98}
 FUTEX_WAKE = 1
+BY_THRESHOLD = "by threshold"
 
 
 class CommandError(Exception):
@@ -28,6 +29,16 @@ class Answer:
     output: np.ndarray
     neurons_run: int
     bytes_read: int
+    neurons_fired: int
+
+
+def kind_and_list(selection):
+    """A selection is a list of positions, BY_THRESHOLD, or None for all."""
+    if selection is None:
+        return worker.Selection.KIND_ALL, []
+    if selection is BY_THRESHOLD:
+        return worker.Selection.KIND_THRESHOLD, []
+    return worker.Selection.KIND_LIST, selection
 
 
 def describe_layers(path, neurons_by_layer, activation):
@@ -35,13 +46,15 @@ def describe_layers(path, neurons_by_layer, activation):
     tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
 
     def describe(name):
+        if name not in tensors:
+            return None
         tensor = tensors[name]
         return worker.Tensor(
             path=bytes(path),
             offset=tensor.data_offset,
             type=int(tensor.tensor_type),
             load_as=int(tensor.tensor_type),
-            rows=int(tensor.shape[1]),
+            rows=int(tensor.shape[1:].prod()),
             columns=int(tensor.shape[0]),
             file_size=path.stat().st_size,
             file_modified_ns=path.stat().st_mtime_ns,
@@ -51,6 +64,7 @@ def describe_layers(path, neurons_by_layer, activation):
         worker.FfnLayer(
             activation=f"ACTIVATION_{activation.upper()}",
             neurons=neurons,
+            up_bias=describe(f"blk.{layer}.ffn_up.bias"),
             **{part: describe(f"blk.{layer}.ffn_{part}.weight") for part in ("gate", "up", "down")},
         )
         for layer, neurons in enumerate(neurons_by_layer)
@@ -58,8 +72,6 @@ def describe_layers(path, neurons_by_layer, activation):
 
 
 class GrpcGateway:
-    """In `run`, a selection is a list of positions, or None for all."""
-
     def __init__(self, address):
         self.channel = open_channel(address)
         self.stub = worker_grpc.CpuWorkerStub(self.channel)
@@ -72,17 +84,20 @@ class GrpcGateway:
         )
         list(self.stub.Load(request, timeout=DEADLINE))
 
-    def run(self, layer, inputs, selections, *, no_skip=False, session=SESSION):
+    def run(self, layer, inputs, selections, *, no_skip=False, threshold=0, session=SESSION):
         request = worker.ColdRequest(
-            session=session, layer=layer, input=inputs.tobytes(), no_skip=no_skip
+            session=session,
+            layer=layer,
+            input=inputs.tobytes(),
+            no_skip=no_skip,
+            threshold=threshold,
         )
-        for selection in selections:
-            kind = "KIND_ALL" if selection is None else "KIND_LIST"
-            request.selections.add(kind=kind, neurons=selection)
+        for kind, positions in map(kind_and_list, selections):
+            request.selections.add(kind=kind, neurons=positions)
         replies = self.stub.Cold(iter([request]), timeout=DEADLINE)
         (reply,) = [reply for reply in replies if not reply.still_working]
         output = np.frombuffer(reply.output, "<f4").reshape(inputs.shape)
-        return Answer(output, reply.neurons_run, reply.bytes_read)
+        return Answer(output, reply.neurons_run, reply.bytes_read, reply.neurons_fired)
 
 
 class SharedMemory:
@@ -132,11 +147,11 @@ class SharedMemoryGateway(GrpcGateway):
     def mailbox(self, offset):
         return self.memory.word("mailbox", offset).value
 
-    def command(self, index, layer, tokens, *, operation=1, flags=0, wait=None):
+    def command(self, index, layer, tokens, *, operation=1, flags=0, wait=None, threshold=0):
         """Command i waits on the fence at 128 i, and signals the one at 128 i + 64."""
         own_wait = self.memory.offsets["fences"] + 128 * index
         fences = (own_wait if wait is None else wait, own_wait + 64)
-        return struct.pack("<IIIHxxQQ32x", operation, layer, tokens, flags, *fences)
+        return struct.pack("<IIIHxxQQ20xf8x", operation, layer, tokens, flags, *fences, threshold)
 
     def ring(self, commands):
         self.memory.write("fences", 0, bytes(128 * len(commands)))
@@ -147,9 +162,9 @@ class SharedMemoryGateway(GrpcGateway):
     def feed(self, index, inputs, selections, *, wake=True):
         self.memory.write("input", 0, inputs.tobytes())
         self.memory.write("output", 0, np.full_like(inputs, np.nan).tobytes())
-        for token, selection in enumerate(selections):
-            positions = np.array(selection or [], "<u4")
-            header = struct.pack("<II", selection is not None, len(positions))
+        for token, (kind, listed) in enumerate(map(kind_and_list, selections)):
+            positions = np.array(listed, "<u4")
+            header = struct.pack("<II", kind, len(positions))
             self.memory.write("selections", 8 * token, header)
             self.memory.write("lists", 4 * self.LIST_CAPACITY * token, positions.tobytes())
         if wake:
@@ -163,8 +178,8 @@ class SharedMemoryGateway(GrpcGateway):
     def collect(self, index, shape):
         wait_until(lambda: self.signalled(index), "the command's signal")
         output = np.frombuffer(self.memory.read("output", 0, 4 * shape[0] * shape[1]), "<f4")
-        neurons_run, bytes_read = struct.unpack("<QQ", self.memory.read("results", 24 * index, 16))
-        return Answer(output.reshape(shape), neurons_run, bytes_read)
+        counts = struct.unpack("<QQ8xQ", self.memory.read("results", 64 * index, 32))
+        return Answer(output.reshape(shape), *counts)
 
     def finish(self):
         wait_until(lambda: self.mailbox(self.DONE) == self.mailbox(self.DOORBELL), "the step's end")
@@ -172,8 +187,9 @@ class SharedMemoryGateway(GrpcGateway):
             message = self.memory.read("mailbox", self.MESSAGE, 384)
             raise CommandError(message[: message.index(0)].decode())
 
-    def run(self, layer, inputs, selections, *, no_skip=False):
-        self.ring([self.command(0, layer, len(selections), flags=self.NO_SKIP * no_skip)])
+    def run(self, layer, inputs, selections, *, no_skip=False, threshold=0):
+        flags = self.NO_SKIP * no_skip
+        self.ring([self.command(0, layer, len(selections), flags=flags, threshold=threshold)])
         self.feed(0, inputs, selections)
         self.finish()
         return self.collect(0, inputs.shape)

@@ -4,9 +4,11 @@
 //   model, steps                  required
 //   quant, hot_fraction, transport, threads, context, cpu_workers, gpu_worker, no_skip
 //   device, vram_budget, no_graph  as on hearth's command line, but by default `host`, and in bytes
+//   profile, quality              a profile's path, and by default `balanced` with one
 //
 // A step is a list of slices {"sequence": n, "tokens": [...], "outputs": k}: the sequence's next
-// tokens, of which the last k get logits. A step holds up to 512 tokens and 32 outputs.
+// tokens, of which the last k get logits. A step holds up to 512 tokens and 32 outputs. With
+// "sparse": true, a slice selects neurons as decoding does.
 
 #include <unistd.h>
 
@@ -14,6 +16,7 @@
 #include "common/base/log.h"
 #include "common/kernels/layout.h"
 #include "common/link/grpc_log.h"
+#include "gateway/workers/profile_store.h"
 #include "gateway/workers/worker_group.h"
 
 namespace hearth {
@@ -48,19 +51,27 @@ void run_job(const Json& job) {
     size_t length = 0;
     std::vector<uint32_t> pages;
   };
-  const WorkerOptions options = read_options(job);
-  const auto workers = start_workers(options, open_model(options.source), {});
+  WorkerOptions options = read_options(job);
+  const Model model = open_model(options.source);
+  if (job.contains("profile")) {
+    const std::string quality = job.value("quality", "balanced");
+    choose_profile({job["profile"].get<std::string>(),
+                    std::ranges::find(kQualities, quality, &QualityInfo::name)->quality},
+                   model, options);
+  }
+  const auto workers = start_workers(options, model, {});
   std::vector<State> sequences(options.sequences);
   uint32_t free_pages =
       workers->plan().link.kv_pages;  // Handed out backwards, so the order must be heeded.
   for (const Json& slices : job.at("steps")) {
-    Step step{.no_skip = job.value("no_skip", false)};
+    Step step{.no_skip = job.value("no_skip", false), .choices = workers->plan().choices()};
     for (const Json& slice : slices) {
       State& state = sequences[slice.at("sequence").get<size_t>()];
       state.latest = slice.at("tokens").get<std::vector<int32_t>>();
       const size_t first = std::exchange(state.length, state.length + state.latest.size());
       while (state.pages.size() * kPageTokens < state.length) state.pages.push_back(--free_pages);
-      step.slices.push_back({state.latest, first, state.pages, slice.at("outputs").get<size_t>()});
+      step.slices.push_back({state.latest, first, state.pages, slice.at("outputs").get<size_t>(),
+                             slice.value("sparse", false)});
     }
     const std::span<const float> logits = workers->run(step).logits;
     write_all(STDOUT_FILENO, {reinterpret_cast<const char*>(logits.data()), logits.size_bytes()},

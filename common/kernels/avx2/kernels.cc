@@ -10,7 +10,12 @@ namespace {
 HEARTH_AVX2_INLINE __m256 activate_lanes(Activation activation, __m256 x) {
   const __m256 zero = _mm256_setzero_ps();
   if (activation == Activation::kRelu) return _mm256_max_ps(zero, x);
-  return _mm256_div_ps(x, _mm256_add_ps(_mm256_set1_ps(1), exp_lanes(_mm256_sub_ps(zero, x))));
+  __m256 slope = x;
+  if (activation == Activation::kGeluTanh) {
+    slope = _mm256_mul_ps(x, _mm256_fmadd_ps(_mm256_mul_ps(x, x), _mm256_set1_ps(kGeluCubic),
+                                             _mm256_set1_ps(kGeluLinear)));
+  }
+  return _mm256_div_ps(x, _mm256_add_ps(_mm256_set1_ps(1), exp_lanes(_mm256_sub_ps(zero, slope))));
 }
 
 HEARTH_AVX2 void activate(Activation activation, std::span<float> values) {

@@ -40,7 +40,8 @@ void multiply(const RowMatrix& matrix, Rows rows, const Inputs& inputs, float* o
 
 void activate(Activation activation, std::span<float> values) {
   for (float& x : values) {
-    x = activation == Activation::kRelu ? std::max(x, 0.0F) : x / (1 + std::exp(-x));
+    x = activation == Activation::kRelu ? std::max(x, 0.0F)
+                                        : x / (1 + std::exp(-sigmoid_input(activation, x)));
   }
 }
 

@@ -90,7 +90,8 @@ __device__ __forceinline__ float4 plus(float4 a, float4 b) {
   return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w);
 }
 
-// For a block of kBlock threads, once per kernel. It needs kReduceBytes of shared memory.
+// For a block of kBlock threads. It needs kReduceBytes of shared memory, and a barrier between
+// uses.
 inline constexpr size_t kReduceBytes = kBlock / kWarp * sizeof(float);
 
 template <typename T, typename Combine>
@@ -110,11 +111,6 @@ __device__ __forceinline__ int size_bits(float value) { return __float_as_int(va
 // What takes a group whose largest size is `largest` to codes in [-127, 127].
 __device__ __forceinline__ float code_factor(float largest) {
   return largest > 1e-30F ? 127 / largest : 0;
-}
-
-__device__ __forceinline__ float activate(Activation activation, float x) {
-  if (activation == Activation::kRelu) return x < 0 ? 0 : x;
-  return x / (1 + expf(-x));
 }
 
 // Weights are read once, so they should not push the inputs out of the caches.

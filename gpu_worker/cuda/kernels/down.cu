@@ -2,7 +2,7 @@
 // reads only the rows whose activation is not zero. A block adds its eight groups in order, and a
 // second kernel adds the blocks in order.
 
-#include "gpu_worker/cuda/kernels/common.cuh"
+#include "gpu_worker/cuda/kernels/rule.cuh"
 
 namespace hearth::cuda {
 namespace {
@@ -128,15 +128,20 @@ __device__ __forceinline__ unsigned add_group(DownTask task, float activation, b
 }
 
 __device__ __forceinline__ void count_work(const DownOp& op, unsigned token, bool selected,
-                                           float gate, unsigned down_rows) {
+                                           bool followed, bool fired, unsigned down_rows) {
   const NeuronSet& set = op.neurons;
-  const bool read_up = reads_up_selectively(set.activation, op.no_skip) ? is_selected(gate) : true;
-  const unsigned gate_rows = __popc(__ballot_sync(kAllLanes, selected));
-  const unsigned up_rows = __popc(__ballot_sync(kAllLanes, selected && read_up));
-  if (lane_number() != 0 || gate_rows == 0) return;
-  atomicAdd(&op.counters->neurons_run, static_cast<unsigned long long>(gate_rows));
+  const unsigned lead_rows = __popc(__ballot_sync(kAllLanes, selected));
+  const unsigned follower_rows = __popc(__ballot_sync(kAllLanes, followed));
+  const unsigned fired_count = __popc(__ballot_sync(kAllLanes, fired));
+  if (lane_number() != 0 || lead_rows == 0) return;
+  atomicAdd(&op.counters->neurons_run, static_cast<unsigned long long>(lead_rows));
+  atomicAdd(&op.counters->neurons_fired, static_cast<unsigned long long>(fired_count));
   if (token != 0 || !op.count_bytes) return;
-  const size_t bytes = gate_rows * set.gate.stride() + up_rows * set.up.stride() +
+  const size_t gate_bytes = set.gate.stride();
+  const size_t up_bytes = set.up.stride();
+  const bool gate_leads = set.gated() && !set.vectors.up_leads;
+  const size_t bytes = (gate_leads ? lead_rows : follower_rows) * gate_bytes +
+                       (gate_leads ? follower_rows : lead_rows) * up_bytes +
                        __popc(down_rows) * set.down.stride() +
                        (down_rows != 0 ? set.down.group_scale_bytes() : 0);
   atomicAdd(&op.counters->bytes_read, static_cast<unsigned long long>(bytes));
@@ -161,19 +166,23 @@ __global__ void __launch_bounds__(kBlock, 2) down_kernel(const DownOp op) {
     // Lent neurons bring their group starts from another process, hence the clamp.
     const unsigned end = min(down.group_starts[group + 1], static_cast<unsigned>(down.neurons));
     const unsigned first = min(down.group_starts[group], end);
-    const size_t index = token * down.neurons + first + lane_number();
-    const bool selected =
-        first + lane_number() < end && (op.scores == nullptr || is_selected(op.scores[index]));
-    const float gate = selected ? op.gate[index] : 0;
-    const float activation = selected ? activate(op.neurons.activation, gate) * op.up[index] : 0;
+    const FfnRule& rule = op.rule;
+    const unsigned neuron = first + lane_number();
+    const size_t index = token * down.neurons + neuron;
+    const bool selected = neuron < end && rule.choice.selects(token, neuron);
+    const float lead = selected ? op.leads[index] : 0;
+    const bool followed = selected && rule.gated &&
+                          (!rule.leads_first() || needs_follower(rule, token, neuron, lead));
+    const float activation =
+        selected ? neuron_value(rule, token, neuron, lead, followed ? op.followers[index] : 0) : 0;
     const unsigned column = panel * kPanelColumns<kCoding> + lane_number() * kColumns;
     const auto stride = static_cast<unsigned>(code_bytes(kCoding, width));
     const DownTask task{down.codes + size_t{first} * stride + code_bytes(kCoding, column), stride,
                         column < width, 0};
     const unsigned rows = add_group<kCoding>(
-        task, activation, selected && op.no_skip,
+        task, activation, selected && rule.no_skip,
         is_float(kCoding) ? nullptr : down.scales + size_t{group} * width + column, out);
-    if (panel == 0) count_work(op, token, selected, gate, rows);
+    if (panel == 0) count_work(op, token, selected, followed, activation != 0, rows);
   }
 
   auto* shared = shared_memory<float4>();

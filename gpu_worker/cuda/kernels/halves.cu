@@ -1,6 +1,6 @@
 // Conversions around cuBLAS's F16 matrix products.
 
-#include "gpu_worker/cuda/kernels/common.cuh"
+#include "gpu_worker/cuda/kernels/rule.cuh"
 
 namespace hearth::cuda {
 namespace {
@@ -24,22 +24,28 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 __global__ void __launch_bounds__(kBlock)
-    unscale_kernel(const float* products, const float* scales, unsigned tokens, unsigned width,
-                   bool accumulate, float* out, size_t out_stride) {
+    unscale_kernel(const float* products, const float* scales, const float* bias, unsigned tokens,
+                   unsigned width, bool accumulate, float* out, size_t out_stride) {
   const unsigned token = thread_number() / width;
   if (token >= tokens) return;
   float& target = out[token * out_stride + thread_number() % width];
-  const float value = products[thread_number()] * scales[token];
+  const float value = products[thread_number()] * scales[token] +
+                      (bias != nullptr ? bias[thread_number() % width] : 0);
   target = accumulate ? target + value : value;
 }
 
 __global__ void __launch_bounds__(kBlock)
-    apply_gate_kernel(Activation activation, float* gate, const float* up, const float* scales,
-                      unsigned tokens, unsigned width) {
+    apply_rule_kernel(const FfnRule rule, unsigned first, unsigned count, float* leads,
+                      const float* followers, const float* scales, unsigned tokens) {
   const unsigned i = thread_number();
-  if (i / width >= tokens) return;
-  const float scale = scales[i / width];
-  gate[i] = activate(activation, gate[i] * scale) * (up[i] * scale);
+  const unsigned token = i / count;
+  if (token >= tokens) return;
+  const unsigned neuron = first + i % count;
+  const float* bias = rule.vectors.bias;
+  const float lead = leads[i] * scales[token] + (bias != nullptr ? bias[neuron] : 0);
+  const float follower = rule.gated ? followers[i] * scales[token] : 0;
+  leads[i] =
+      rule.choice.selects(token, neuron) ? neuron_value(rule, token, neuron, lead, follower) : 0;
 }
 
 __device__ __forceinline__ void store_halves(const float (&values)[kStoreHalves], __half* out) {
@@ -149,16 +155,16 @@ void scale_to_halves(cudaStream_t stream, const float* in, size_t tokens, size_t
   launch(stream, {tokens, kBlock, kReduceBytes}, scale_to_halves_kernel, in, width, out);
 }
 
-void unscale(cudaStream_t stream, const float* products, const float* scales, size_t tokens,
-             size_t width, bool accumulate, float* out, size_t out_stride) {
-  launch(stream, Grid::for_threads(tokens * width), unscale_kernel, products, scales, tokens, width,
-         accumulate, out, out_stride);
+void unscale(cudaStream_t stream, const float* products, const float* scales, const float* bias,
+             size_t tokens, size_t width, bool accumulate, float* out, size_t out_stride) {
+  launch(stream, Grid::for_threads(tokens * width), unscale_kernel, products, scales, bias, tokens,
+         width, accumulate, out, out_stride);
 }
 
-void apply_gate(cudaStream_t stream, Activation activation, float* gate, const float* up,
-                const float* scales, size_t tokens, size_t width) {
-  launch(stream, Grid::for_threads(tokens * width), apply_gate_kernel, activation, gate, up, scales,
-         tokens, width);
+void apply_rule(cudaStream_t stream, const FfnRule& rule, size_t first, size_t count, float* leads,
+                const float* followers, const float* scales, size_t tokens) {
+  launch(stream, Grid::for_threads(tokens * count), apply_rule_kernel, rule, first, count, leads,
+         followers, scales, tokens);
 }
 
 void rows_to_halves(cudaStream_t stream, const RowMatrix& matrix, size_t first, size_t count,

@@ -16,6 +16,26 @@ namespace hearth::cuda {
 struct Counters {
   unsigned long long neurons_run;  // The type that atomicAdd takes.
   unsigned long long bytes_read;
+  unsigned long long neurons_fired;
+};
+
+// All that decides which rows of a neuron a token needs, and the neuron's value.
+struct FfnRule {
+  Activation activation = Activation::kSilu;
+  bool gated = false;
+  NeuronVectors vectors;
+  NeuronChoice choice;
+  bool no_skip = false;
+
+  static FfnRule of(const FfnOp& op) {
+    return {op.neurons.activation, op.neurons.gated(), op.neurons.vectors, op.choice, op.no_skip};
+  }
+
+  // Whether the leads tell enough of which followers to read to be worth a launch of their own.
+  constexpr bool leads_first() const {
+    return gated &&
+           (choice.cuts() || (activation == Activation::kRelu && !vectors.up_leads && !no_skip));
+  }
 };
 
 // rows.cu
@@ -24,30 +44,31 @@ struct Counters {
 void quantize_inputs(cudaStream_t stream, const float* in, size_t tokens, size_t columns,
                      InputTile* tiles);
 
-// Matrices of codes read `tiles`, and the others op.in. With `scores`, [tokens][rows], a row that
-// no token scores above zero is not read, and each token gets 0 for the rows that it does not.
+// Which rows each token wants: those that the rule selects and, given `leads`, that follow from
+// them.
+struct RowFilter {
+  FfnRule rule;
+  const float* leads = nullptr;  // [tokens][rows]
+};
+
+// Matrices of codes read `tiles`, and the others op.in. A row that no token wants is not read, and
+// each token gets 0 for the rows that it does not want.
 void multiply_rows(cudaStream_t stream, const MultiplyOp& op, const InputTile* tiles,
-                   const float* scores);
+                   const RowFilter& filter = {});
 
 // down.cu
 
 struct DownOp {
   NeuronSet neurons;
-  const float* gate;    // [tokens][neurons], before the activation.
-  const float* up;      // The same shape.
-  const float* scores;  // The same shape, or null if every neuron was selected.
+  FfnRule rule;
+  const float* leads;      // [tokens][neurons], with the bias and before the activation.
+  const float* followers;  // The same shape. Not read with no gate.
   size_t tokens;
-  bool no_skip;
   bool count_bytes;  // Adds what the first token read, in gate and up too, to `counters`.
   float* partials;   // Scratch, [tokens][down_partials(groups)][width].
   float* sums;       // [tokens][width], added to.
   Counters* counters;
 };
-
-// Behind a ReLU, the gate's values serve as the scores for `up`.
-constexpr bool reads_up_selectively(Activation activation, bool no_skip) {
-  return activation == Activation::kRelu && !no_skip;
-}
 
 size_t down_partials(size_t groups);
 void project_down(cudaStream_t stream, const DownOp& op);
@@ -60,9 +81,12 @@ void attend(cudaStream_t stream, const AttentionOp& op, float* scratch);
 // vectors.cu
 
 void normalize(cudaStream_t stream, const NormOp& op);
+void add_bias(cudaStream_t stream, const BiasOp& op);
 
-// These two are for host memory that is mapped for the device. `count` is a multiple of 4.
-void copy_to_host(cudaStream_t stream, const float* values, size_t count, float* mapped);
+// publish.cu: these are for host memory that is mapped for the device, in multiples of 4 values.
+
+// The spans of `op` are device addresses here.
+void publish_to_host(cudaStream_t stream, const PublishOp& op);
 void add_from_host(cudaStream_t stream, const float* mapped, size_t count, float* sums);
 
 // halves.cu: what surrounds a matrix product in F16.
@@ -77,13 +101,14 @@ struct ScaledHalves {
 void scale_to_halves(cudaStream_t stream, const float* in, size_t tokens, size_t width,
                      const ScaledHalves& out);
 
-// out[t * out_stride + i] = or += products[t * width + i] * scales[t]
-void unscale(cudaStream_t stream, const float* products, const float* scales, size_t tokens,
-             size_t width, bool accumulate, float* out, size_t out_stride);
+// out[t * out_stride + i] = or += products[t * width + i] * scales[t] + bias[i]; that may be null.
+void unscale(cudaStream_t stream, const float* products, const float* scales, const float* bias,
+             size_t tokens, size_t width, bool accumulate, float* out, size_t out_stride);
 
-// gate = activation(gate * scales[t]) * up * scales[t], over [tokens][width]
-void apply_gate(cudaStream_t stream, Activation activation, float* gate, const float* up,
-                const float* scales, size_t tokens, size_t width);
+// Turns the leads into values, for the rule's neurons `first` to first + count - 1. Both arrays are
+// [tokens][count], and still to be multiplied by scales[t].
+void apply_rule(cudaStream_t stream, const FfnRule& rule, size_t first, size_t count, float* leads,
+                const float* followers, const float* scales, size_t tokens);
 
 // `out` is [count][columns], and [count][width].
 void rows_to_halves(cudaStream_t stream, const RowMatrix& matrix, size_t first, size_t count,

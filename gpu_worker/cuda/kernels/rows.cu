@@ -1,6 +1,6 @@
 // Matrices by row. A warp takes two rows, and its lanes read them 16 bytes at a time, side by side.
 
-#include "gpu_worker/cuda/kernels/common.cuh"
+#include "gpu_worker/cuda/kernels/rule.cuh"
 
 namespace hearth::cuda {
 namespace {
@@ -166,6 +166,7 @@ __device__ __forceinline__ void dot_floats(RowTask<kTokens>& task, const float* 
 struct RowTarget {
   const std::byte* data;
   float* out;
+  const float* bias;
   unsigned rows;
   unsigned first_block;  // Of rows. Past the last block for a target that is not in use.
 };
@@ -174,7 +175,7 @@ struct RowJob {
   RowTarget first, second, third;
   const float* in;
   const InputTile* tiles;
-  const float* scores;
+  RowFilter filter;
   unsigned stride, columns, tokens;
   bool accumulate;
 };
@@ -198,7 +199,10 @@ __global__ void __launch_bounds__(kRowWarps* kWarp, kTokens == 1 ? 4 : 3)
   const size_t index = size_t{token} * target.rows + row;
   const bool exists =
       lane_number() < kWarpRows * kTokens && row < target.rows && token < job.tokens;
-  const bool wanted = exists && (job.scores == nullptr || is_selected(job.scores[index]));
+  const RowFilter& filter = job.filter;
+  const bool wanted =
+      exists && filter.rule.choice.selects(token, row) &&
+      (filter.leads == nullptr || needs_follower(filter.rule, token, row, filter.leads[index]));
   const unsigned wanted_lanes = __ballot_sync(kAllLanes, wanted);
 
   float result = 0;
@@ -226,6 +230,7 @@ __global__ void __launch_bounds__(kRowWarps* kWarp, kTokens == 1 ? 4 : 3)
     }
   }
   if constexpr (kCoding == Coding::kLinear4) result *= kNibbleFactor;
+  if (wanted && target.bias != nullptr) result += target.bias[row];
   if (exists) target.out[index] = job.accumulate ? target.out[index] + result : result;
 }
 
@@ -238,18 +243,18 @@ void quantize_inputs(cudaStream_t stream, const float* in, size_t tokens, size_t
 }
 
 void multiply_rows(cudaStream_t stream, const MultiplyOp& op, const InputTile* tiles,
-                   const float* scores) {
+                   const RowFilter& filter) {
   // Matrices of one coding share a launch, so that small ones still fill the GPU.
   for (size_t next = 0; next < op.count;) {
     const RowMatrix& matrix = op.products[next].matrix;
-    constexpr RowTarget kUnused{nullptr, nullptr, 0, 0xFFFFFFFFU};
+    constexpr RowTarget kUnused{nullptr, nullptr, nullptr, 0, 0xFFFFFFFFU};
     std::array<RowTarget, 3> targets = {kUnused, kUnused, kUnused};
     unsigned blocks = 0;
     for (RowTarget& target : targets) {
       if (next == op.count || op.products[next].matrix.coding != matrix.coding) break;
       const MultiplyOp::Product& product = op.products[next++];
-      target = {product.matrix.data, product.out, static_cast<unsigned>(product.matrix.rows),
-                blocks};
+      target = {product.matrix.data, product.out, product.bias,
+                static_cast<unsigned>(product.matrix.rows), blocks};
       blocks += ceil_div(target.rows, kBlockRows);
     }
     const RowJob job{targets[0],
@@ -257,7 +262,7 @@ void multiply_rows(cudaStream_t stream, const MultiplyOp& op, const InputTile* t
                      targets[2],
                      op.in,
                      tiles,
-                     scores,
+                     filter,
                      static_cast<unsigned>(matrix.stride()),
                      static_cast<unsigned>(matrix.columns),
                      static_cast<unsigned>(op.tokens),

@@ -78,7 +78,7 @@ TEST_F(Link, EachLayerWaitsForItsOwnFence) {
             (std::vector<float>{1, 2, 3, 4}));
   EXPECT_FALSE(channel.mailbox.done.sleep_while(0, 20ms));
 
-  channel.selections[1] = {1, 2};
+  channel.selections[1] = {Selection::Kind::kList, 2};
   std::ranges::copy(std::array{10, 20, 999}, channel.lists.begin() + 3);
   ASSERT_TRUE(pass_layer(1));
   ASSERT_TRUE(channel.mailbox.done.sleep_while(0, kPatience));
@@ -89,7 +89,7 @@ TEST_F(Link, EachLayerWaitsForItsOwnFence) {
 }
 
 TEST_F(Link, AnErrorIsReportedAndReleasesTheLaterFences) {
-  channel.selections[0] = {1, 4};
+  channel.selections[0] = {Selection::Kind::kList, 4};
   ring(1);
   ASSERT_TRUE(pass_layer(0));
   ASSERT_TRUE(channel.mailbox.done.sleep_while(0, kPatience));

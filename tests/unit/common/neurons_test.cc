@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <set>
 
 #include "common/kernels/weight_loader.h"
 #include "common/neurons/neuron_runner.h"
@@ -17,17 +18,21 @@ class Neurons : public testing::TestWithParam<std::tuple<const Kernels*, WeightT
   void load(size_t neurons, size_t width, double share, Activation activation = Activation::kSilu) {
     ffn = random_ffn(std::get<1>(GetParam()), neurons, width, activation);
     held = random_subset(neurons, share, 5);
+    reload({});
+  }
+
+  void reload(const Thresholding& thresholding) {
     ThreadPool pool(2);
     WeightLoader loader(pool, TensorReader::Cache::kKeep);
-    set = load_neurons(ffn, held, loader, memory);
+    set = load_neurons(ffn, held, loader, memory, thresholding);
   }
 
   std::vector<float> run(std::span<const float> input, std::span<const Selection> selections,
                          size_t threads = 2, bool no_skip = false) {
     ThreadPool pool(threads);
     std::vector<float> output(input.size(), NAN);
-    stats =
-        NeuronRunner(*std::get<0>(GetParam()), pool).run(set, {input, selections, output, no_skip});
+    stats = NeuronRunner(*std::get<0>(GetParam()), pool)
+                .run(set, {input, selections, output, no_skip, threshold});
     return output;
   }
 
@@ -35,6 +40,7 @@ class Neurons : public testing::TestWithParam<std::tuple<const Kernels*, WeightT
   FfnSpec ffn;
   std::vector<uint32_t> held;
   NeuronSet set;
+  float threshold = 0;
   FfnStats stats;
 };
 
@@ -45,13 +51,60 @@ TEST_P(Neurons, EachTokenGetsItsOwnSelection) {
     const std::vector<uint32_t> most = random_subset(set.size(), 0.9, 2);
     const std::vector<uint32_t> last = {static_cast<uint32_t>(set.size() - 1)};
     std::vector<Selection> selections = {{kListed, few}, {}, {kListed, {}}, {kListed, most}};
-    selections.resize(14);  // The dense ones after the first eight take the blocked kernels.
+    selections.resize(14);  // So many dense ones take the blocked kernels.
     selections.push_back({kListed, last});
     const std::vector<float> input = roundable_values(selections.size() * width, 3);
     EXPECT_TRUE(agrees(run(input, selections), expected_ffn(ffn, held, selections, input)))
         << "width " << width;
     EXPECT_EQ(stats.neurons_run, 11 * set.size() + few.size() + most.size() + 1);
   }
+}
+
+TEST_P(Neurons, AThresholdRunsTheNeuronsThatReachIt) {
+  constexpr size_t kWidth = 96;
+  constexpr size_t kTokens = 5;
+  for (const auto& [activation, gated, up_leads] : {std::tuple(Activation::kSilu, true, false),
+                                                    {Activation::kSilu, true, true},
+                                                    {Activation::kRelu, true, false},
+                                                    {Activation::kGeluTanh, false, false}}) {
+    load(352, kWidth, 0.6, activation);
+    if (!gated) ffn = without_gate(ffn);
+    const std::vector<float> input = roundable_values(kTokens * kWidth, 3);
+    const ThresholdCase cut(ffn, held, input, up_leads);
+    reload(cut.thresholding);
+    threshold = cut.threshold;
+    std::vector<Selection> selections(kTokens, {Selection::Kind::kThreshold});
+    std::vector<Selection> lists = cut.as_lists();
+    selections[2] = lists[2] = {};
+    const std::vector<float> together = run(input, selections);
+    EXPECT_TRUE(agrees(together, expected_ffn(ffn, held, lists, input)));
+
+    const std::vector<float> alone =
+        run(std::span(input).first(kWidth), std::span(selections).first(1));
+    EXPECT_TRUE(std::equal(alone.begin(), alone.end(), together.begin()));
+    EXPECT_EQ(stats.neurons_fired, cut.fired[0].size());
+    if (!is_float(set.down.coding)) continue;
+    EXPECT_EQ(stats.bytes_read,
+              (set.size() + (gated ? cut.followed : 0) + cut.fired[0].size()) * set.up.stride());
+  }
+}
+
+TEST_P(Neurons, ABatchOfSparseTokensReadsEachRowOnce) {
+  load(2048, 32, 1, Activation::kRelu);
+  ffn = without_gate(ffn);
+  reload({});
+  std::vector<std::vector<uint32_t>> lists;
+  std::vector<Selection> selections;
+  std::set<uint32_t> wanted;
+  lists.reserve(32);
+  for (uint64_t token = 0; token < 32; ++token) {
+    selections.push_back({kListed, lists.emplace_back(random_subset(2048, 0.02, token))});
+    wanted.insert(lists.back().begin(), lists.back().end());
+  }
+  const std::vector<float> input = roundable_values(32 * 32, 1);
+  EXPECT_TRUE(agrees(run(input, selections, 2, true), expected_ffn(ffn, held, selections, input)));
+  EXPECT_EQ(stats.bytes_read, wanted.size() * (set.up.stride() + set.down.stride()) +
+                                  64 * set.down.group_scale_bytes());
 }
 
 TEST_P(Neurons, ATokensBitsDependOnNeitherBatchNorThreadsNorSkipping) {
@@ -136,6 +189,12 @@ TEST_P(Neurons, BadListsAndSizesAreRefused) {
   EXPECT_TRUE(refuses({64}, 32, "out of range"));
   EXPECT_TRUE(refuses({5, 5}, 32, "ascend"));
   EXPECT_TRUE(refuses({5}, 64, "need 32 values"));
+  const std::vector<Selection> by_threshold = {{Selection::Kind::kThreshold}};
+  EXPECT_TRUE(fails_with(ErrorCode::kBadInput, {"no weights"},
+                         [&] { run(random_values(32, 1), by_threshold); }));
+  EXPECT_TRUE(fails_with(ErrorCode::kBadInput, {"each neuron"}, [&] {
+    reload({false, {1}, {1}});
+  }));
 }
 
 INSTANTIATE_TEST_SUITE_P(Kernels, Neurons,
@@ -178,15 +237,20 @@ TEST(ExtremeCodes, DoNotOverflow) {
   }
 }
 
-TEST(Silu, IsAccurateOverItsWholeRange) {
+TEST(SmoothActivations, AreAccurateOverTheirWholeRange) {
   std::vector<float> inputs = {-1e30F, 1e30F, 0};
   for (int i = -1000; i <= 1000; ++i) inputs.push_back(0.1003F * static_cast<float>(i));
   for (const Kernels* kernels : available_kernels()) {
-    std::vector<float> values = inputs;
-    kernels->activate(Activation::kSilu, values);
-    for (size_t i = 0; i < values.size(); ++i) {
-      const double expected = inputs[i] / (1 + std::exp(-static_cast<double>(inputs[i])));
-      ASSERT_NEAR(values[i], expected, 1e-6 * std::abs(expected) + 1e-30) << inputs[i];
+    for (const Activation activation : {Activation::kSilu, Activation::kGeluTanh}) {
+      std::vector<float> values = inputs;
+      kernels->activate(activation, values);
+      for (size_t i = 0; i < values.size(); ++i) {
+        const double expected = activated(activation, inputs[i]);
+        // GELU's exponent is itself rounded, three times, and is at most 88 where the result
+        // counts.
+        const double error = activation == Activation::kSilu ? 1e-6 : 1e-6 + 3 * 88 * 0x1p-24;
+        ASSERT_NEAR(values[i], expected, error * std::abs(expected) + 1e-30) << inputs[i];
+      }
     }
   }
 }

@@ -7,7 +7,8 @@
 #include "common/kernels/weight_loader.h"
 #include "common/model/blocks.h"
 #include "planner/device_split.h"
-#include "planner/norm_placement.h"
+#include "planner/norm_ranking.h"
+#include "planner/placement.h"
 #include "tests/support/expect_error.h"
 #include "tests/support/numbers.h"
 
@@ -121,25 +122,17 @@ TEST(NormPlacement, TheHeaviestGroupsAreHotWhicheverMatrixMakesThemSo) {
   model.layers.push_back({.ffn = {.gate = stored_tensor(folder.path() / "g", gate, kNeurons),
                                   .up = stored_tensor(folder.path() / "u", up, kNeurons),
                                   .down = stored_tensor(folder.path() / "d", down, kWidth)}});
-  ThreadPool pool(1);
   const Placement::Layer layer =
-      place_by_norm(model, std::array{size_t{3}}, 2, pool, TensorReader::Cache::kKeep).layers.at(0);
+      place_layer(rank_by_norm(model.layers[0].ffn, TensorReader::Cache::kKeep), 96, 2);
   EXPECT_EQ(layer.hot, whole_groups({1, 3, 4}));
-  EXPECT_EQ(layer.cold, (std::vector{whole_groups({0}), whole_groups({2, 5})}));
+  EXPECT_EQ(layer.cold, (std::vector{whole_groups({0, 2}), whole_groups({5})}));
 }
 
 TEST(NormPlacement, TheModelStaysWithinAGroupOfTheFraction) {
   const Model model = open_model({.synthetic_shape = "tiny"});
-  ThreadPool pool(2);
+  const SplitPlanner planner(model, nullptr, Quality::kExact, {});
   for (const double fraction : {0.0, 0.02, 0.3, 0.5, 0.99, 1.0}) {
-    const Placement placement = place_by_norm(model, split_without_gpu(model, fraction).hot_groups,
-                                              1, pool, TensorReader::Cache::kKeep);
-    EXPECT_NEAR(placement.hot_neurons(), fraction * model.neurons(), 16);
-    for (const Placement::Layer& layer : placement.layers) {
-      std::vector<uint32_t> all;
-      std::ranges::merge(layer.hot, layer.cold.at(0), std::back_inserter(all));
-      EXPECT_EQ(all, random_subset(model.layers[0].ffn.neurons(), 1, 0));
-    }
+    EXPECT_NEAR(planner.without_gpu(fraction).hot_neurons(), fraction * model.neurons(), 16);
   }
 }
 

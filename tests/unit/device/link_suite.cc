@@ -1,3 +1,4 @@
+#include <cmath>
 #include <thread>
 
 #include "common/kernels/weight_loader.h"
@@ -28,12 +29,56 @@ TEST_P(Operations, TradesValuesThroughFencesOnEveryReplay) {
       answered.signal();
     });
     device->replay(std::as_bytes(std::span("trade")), [&] {
-      device->publish(sums, request, published);
+      device->publish({sums, request}, published);
       device->merge(answered, reply, sums);
     });
     for (float& value : expected) value += 3 * value;
     ASSERT_EQ(get(sums, kCount), expected) << "step " << step;
   }
+}
+
+TEST_P(Operations, PublishesEachTokensSelection) {
+  constexpr size_t kTokens = 4;
+  constexpr size_t kFirst = 7;  // Of this worker's neurons among those scored.
+  constexpr size_t kCapacity = 500;
+  device->share(shared.bytes());
+  auto& published = shared.at<Fence>(0);
+  const std::span<SharedSelection> selections = shared.array<SharedSelection>(64, kTokens);
+  const std::span<float> inputs = shared.array<float>(128, kTokens * 32);
+  const std::span<uint32_t> lists = shared.array<uint32_t>(1024, kTokens * kCapacity);
+  const std::vector<float> values = random_values(inputs.size(), 1);
+  const uint32_t* sparse = put(std::vector<uint32_t>{1, 0, 1, 1});
+  for (const size_t neurons : {1, 33, 497}) {
+    const size_t stride = kFirst + neurons + 2;
+    std::vector<float> scores = random_values(kTokens * stride, neurons);
+    std::fill_n(&scores[2 * stride], stride, 0.25F);  // Equal to the threshold is not above it.
+    std::fill_n(&scores[3 * stride], stride, NAN);
+    device->publish({put(values),
+                     inputs,
+                     {sparse, put(scores) + kFirst, stride, 0.25F},
+                     neurons,
+                     selections,
+                     lists},
+                    published);
+    device->synchronize();
+    EXPECT_TRUE(std::ranges::equal(inputs, values));
+    EXPECT_EQ(selections[1].kind, Selection::Kind::kAll);
+    for (const size_t token : {0, 2, 3}) {
+      std::vector<uint32_t> expected;
+      for (uint32_t i = 0; i < neurons; ++i) {
+        if (token == 3 || scores[token * stride + kFirst + i] > 0.25F) expected.push_back(i);
+      }
+      EXPECT_EQ(selections[token].kind, Selection::Kind::kList);
+      EXPECT_TRUE(
+          std::ranges::equal(lists.subspan(token * kCapacity, selections[token].count), expected))
+          << neurons;
+    }
+  }
+  device->publish({put(values), inputs, {.sparse = sparse, .threshold = 1}, 9, selections, lists},
+                  published);
+  device->synchronize();
+  EXPECT_EQ(selections[0].kind, Selection::Kind::kThreshold);
+  EXPECT_EQ(selections[1].kind, Selection::Kind::kAll);
 }
 
 // Six pieces go through two blocks of shared memory, so each block is overwritten twice.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "common/kernels/weight_loader.h"
 #include "tests/support/numbers.h"
@@ -41,6 +42,48 @@ TEST_P(Operations, NormalizesTheChosenTokens) {
       }
     }
     EXPECT_TRUE(agrees(get(out, 2 * width), expected)) << "width " << width;
+  }
+}
+
+TEST_P(Operations, CentresANormThatHasABias) {
+  constexpr size_t kWidth = 1056;
+  std::vector<float> in = random_values(2 * kWidth, 1);
+  for (float& value : std::span(in).last(kWidth))
+    value += 30;  // A one-pass variance would be lost.
+  const std::vector<float> gain = random_values(kWidth, 2);
+  const std::vector<float> bias = random_values(kWidth, 3);
+  const std::vector<float> added = random_values(kWidth, 4);
+  auto* out = device->allocate<float>(in.size());
+  device->normalize({put(in), nullptr, put(gain), 1e-5F, 2, kWidth, out, put(bias)});
+  device->add_bias({put(added), 2, kWidth, out});
+  Expected expected;
+  for (const auto token : {std::span(in).first(kWidth), std::span(in).last(kWidth)}) {
+    const double mean = std::accumulate(token.begin(), token.end(), 0.0) / kWidth;
+    double variance = 1e-5;
+    for (const double value : token) variance += (value - mean) * (value - mean) / kWidth;
+    for (size_t i = 0; i < kWidth; ++i) {
+      expected.values.push_back((token[i] - mean) / std::sqrt(variance) * gain[i] + bias[i] +
+                                added[i]);
+      expected.tolerances.push_back(1e-6 * (4 + std::abs(mean)));
+    }
+  }
+  EXPECT_TRUE(agrees(get(out, in.size()), expected));
+}
+
+TEST_P(Operations, AddsAMatrixsBias) {
+  WeightLoader loader(pool, TensorReader::Cache::kKeep);
+  const Tensor tensor = random_tensor(WeightType::kQ8_0, 77, 64, 1);
+  const std::vector<float> bias = random_values(77, 2);
+  for (const size_t tokens : {1, 3, 33}) {
+    const std::vector<float> in = roundable_values(tokens * 64, 3);
+    auto* out = device->allocate<float>(tokens * 77);
+    device->multiply({put(in), tokens, 1, {{{loader.load_rows(tensor, *device), out, put(bias)}}}});
+    Expected expected = expected_product(tensor, in, tokens > kShortStepTokens ? kHalfError : 1e-6);
+    std::vector<float> biases;
+    for (size_t token = 0; token < tokens; ++token)
+      biases.insert(biases.end(), bias.begin(), bias.end());
+    expected.add(biases);
+    EXPECT_TRUE(agrees(get(out, tokens * 77), expected)) << tokens;
   }
 }
 
@@ -118,8 +161,10 @@ TEST_P(Operations, RunsEachTokensOwnSelection) {
   constexpr size_t kWidth = 1056;  // More than one panel of any type.
   WeightLoader loader(pool, TensorReader::Cache::kKeep);
   for (const WeightType type : kAllWeightTypes) {
-    for (const Activation activation : {Activation::kSilu, Activation::kRelu}) {
-      const FfnSpec ffn = random_ffn(type, 288, kWidth, activation);
+    for (const Activation activation :
+         {Activation::kSilu, Activation::kRelu, Activation::kGeluTanh}) {
+      FfnSpec ffn = random_ffn(type, 288, kWidth, activation);
+      if (activation == Activation::kGeluTanh) ffn = without_gate(ffn);
       const std::vector<uint32_t> held = random_subset(288, 0.4, 1);
       std::vector<std::vector<uint32_t>> lists;
       std::vector<Selection> selections;
@@ -136,13 +181,71 @@ TEST_P(Operations, RunsEachTokensOwnSelection) {
       auto* sums = device->allocate<float>(in.size());
       device->feed_forward({.neurons = load_neurons(ffn, held, loader, *device),
                             .in = put(in),
-                            .scores = put(scores),
+                            .choice = {put(std::vector<uint32_t>(5, 1)), put(scores), held.size()},
                             .tokens = selections.size(),
                             .sums = sums});
       EXPECT_TRUE(agrees(get(sums, in.size()), expected_ffn(ffn, held, selections, in)))
           << info(type).name;
       EXPECT_EQ(stats.neurons_run, selected);
     }
+  }
+}
+
+TEST_P(Operations, CutsOnlyTheSparseTokensAtAThreshold) {
+  constexpr size_t kWidth = 288;
+  WeightLoader loader(pool, TensorReader::Cache::kKeep);
+  for (const WeightType type : {WeightType::kQ4_0, WeightType::kBF16}) {
+    for (const auto& [activation, up_leads, tokens] :
+         {std::tuple<Activation, bool, size_t>{Activation::kSilu, false, 1},
+          {Activation::kSilu, true, 1},
+          {Activation::kSilu, true, 19},
+          {Activation::kRelu, false, 3},
+          {Activation::kGeluTanh, false, 1}}) {
+      FfnSpec ffn = random_ffn(type, 160, kWidth, activation);
+      if (activation == Activation::kGeluTanh) ffn = without_gate(ffn);
+      const std::vector<uint32_t> held = random_subset(160, 0.7, 1);
+      const std::vector<float> in = roundable_values(tokens * kWidth, 2);
+      const ThresholdCase cut(ffn, held, in, up_leads);
+      std::vector<Selection> lists = cut.as_lists();
+      std::vector<uint32_t> sparse(tokens, 1);
+      for (size_t token = 1; token < tokens; token += 3)
+        std::tie(sparse[token], lists[token]) = std::pair(0, Selection());
+      const NeuronSet set = load_neurons(ffn, held, loader, *device, cut.thresholding);
+      auto* sums = device->allocate<float>(in.size());
+      device->feed_forward(
+          {set, put(in), {.sparse = put(sparse), .threshold = cut.threshold}, tokens, false, sums});
+      EXPECT_TRUE(agrees(get(sums, in.size()), expected_ffn(ffn, held, lists, in)))
+          << info(type).name << ", " << tokens;
+      if (tokens > 1 || type != WeightType::kBF16) continue;
+      EXPECT_EQ(stats.neurons_fired, cut.fired[0].size());
+      EXPECT_EQ(
+          stats.bytes_read,
+          (held.size() + (ffn.gated() ? cut.followed : 0) + cut.fired[0].size()) * set.up.stride());
+    }
+  }
+}
+
+// Weights of zero or a million, since a long step may round too coarsely for a close call.
+TEST_P(Operations, SelectsInLongStepsToo) {
+  constexpr size_t kTokens = 34;
+  constexpr size_t kNeurons = 4096;  // Several slabs.
+  WeightLoader loader(pool, TensorReader::Cache::kKeep);
+  const FfnSpec ffn = without_gate(random_ffn(WeightType::kF16, kNeurons, 32, Activation::kRelu));
+  const std::vector<uint32_t> held = random_subset(kNeurons, 1, 0);
+  const std::vector<uint32_t> list = random_subset(kNeurons, 0.3, 1);
+  std::vector<float> weights(kNeurons);
+  for (const uint32_t neuron : list) weights[neuron] = 1e6F;
+  std::vector<uint32_t> sparse(kTokens);
+  std::vector<Selection> selections(kTokens);
+  for (const size_t token : {0, 1, 33})
+    std::tie(sparse[token], selections[token]) =
+        std::pair(1, Selection{Selection::Kind::kList, list});
+  const std::vector<float> in = roundable_values(kTokens * 32, 2);
+  const NeuronSet set = load_neurons(ffn, held, loader, *device, {.down_weights = weights});
+  for (const float* scores : {static_cast<float*>(nullptr), put(weights)}) {
+    auto* sums = device->allocate<float>(in.size());
+    device->feed_forward({set, put(in), {put(sparse), scores, 0, 1e-3F}, kTokens, false, sums});
+    EXPECT_TRUE(agrees(get(sums, in.size()), expected_ffn(ffn, held, selections, in, kHalfError)));
   }
 }
 
@@ -170,7 +273,8 @@ TEST_P(Operations, ReadsOnlyTheSelectedNeurons) {
     });
     const std::vector<float> in = roundable_values(64, 2);
     auto* sums = device->allocate<float>(64);
-    device->feed_forward({layout.at(block), put(in), put(scores), 1, true, sums});
+    device->feed_forward(
+        {layout.at(block), put(in), {put(std::vector<uint32_t>{1}), put(scores)}, 1, true, sums});
     const std::vector<Selection> selection = {{Selection::Kind::kList, list}};
     EXPECT_TRUE(agrees(get(sums, 64), expected_ffn(ffn, held, selection, in))) << info(type).name;
     EXPECT_EQ(stats.bytes_read, 3 * (set.gate.stride() + set.up.stride() + set.down.stride()) +

@@ -93,7 +93,7 @@ TEST(Engines, ManyRequestsEachGetTheirOwnAnswer) {
 }
 
 TEST(Engines, WithPromptsFirstEveryDecodeStepHoldsTheWholeBatch) {
-  Engine engine({.limits = kLimits, .prompts_first = true}, start_fake({}), start_fake);
+  Engine engine({.limits = kLimits, .policy = {.prompts_first = true}}, start_fake({}), start_fake);
   for (const auto& generation : engine.submit_all(std::vector(3, greedy(Tokens(40, 1), 3)))) {
     EXPECT_EQ(collect(*generation).tokens, continuation(Tokens(40, 1), 3));
   }

@@ -18,13 +18,14 @@ class Steps : public testing::Test {
     return make_plan(options, open_model({.synthetic_shape = "tiny"}), {card, {true, false}});
   }
 
-  void write(double hot_fraction, size_t token_count) {
+  void write(double hot_fraction, size_t token_count, std::span<const LayerChoice> choices = {}) {
     plan = plan_for(hot_fraction);
     layout.emplace(plan.link);
     memory.emplace(SharedMemory::create(layout->bytes));
     const std::vector<int32_t> tokens(token_count);
     const std::vector<uint32_t> pages = {0, 1};
-    writer.emplace(*memory, *layout, plan).write({{{tokens, 0, pages, 1}}});
+    writer.emplace(*memory, *layout, plan)
+        .write({.slices = {{tokens, 0, pages, 1, true}}, .choices = choices});
   }
 
   std::vector<Command> gpu_commands(uint32_t layer) const {
@@ -64,6 +65,20 @@ TEST_F(Steps, HotRunsWhileTheCpuWorkersDo) {
     EXPECT_EQ(cold.signal, gpu_commands(1)[4 + worker].wait);
     EXPECT_EQ(cold.flags, Command::kPollFence);
   }
+}
+
+TEST_F(Steps, EachLayerGetsItsSelectorOnceATokenIsPastTheDensePositions) {
+  const std::vector<LayerChoice> choices = {
+      {}, {Selector::kPredictor, -1}, {Selector::kThreshold, 2}};
+  write(0.3, kDensePositions, choices);
+  EXPECT_EQ(gpu_operations(1)[1], kPublish);
+  write(0.3, kDensePositions + 1, choices);
+  ASSERT_EQ(gpu_operations(1),
+            (std::vector{kAttend, kPredict, kPublish, kPublish, kHot, kMerge, kMerge}));
+  const Placement::Layer& neurons = plan.placement.layers[1];
+  EXPECT_EQ(gpu_commands(1)[3].first_neuron, neurons.hot.size() + neurons.cold[0].size());
+  EXPECT_EQ(gpu_commands(2)[1].selector, Selector::kThreshold);
+  EXPECT_EQ(cpu_commands(1)[2].threshold, 2);
 }
 
 TEST_F(Steps, ALayerWithNoColdNeuronsCrossesNoLink) {

@@ -1,4 +1,4 @@
-#include "planner/norm_placement.h"
+#include "planner/norm_ranking.h"
 
 #include <algorithm>
 #include <cmath>
@@ -32,7 +32,11 @@ void add_group_squares(const Tensor& stored, NeuronsAre neurons, TensorReader::C
   }
 }
 
-void sort_by_norm(const FfnSpec& ffn, TensorReader::Cache cache, std::vector<uint32_t>& groups) {
+}  // namespace
+
+std::vector<uint32_t> rank_by_norm(const FfnSpec& ffn, TensorReader::Cache cache) {
+  std::vector<uint32_t> groups(ffn.neurons() / kBlockWeights);
+  std::iota(groups.begin(), groups.end(), 0);
   std::vector<double> squares(groups.size());
   add_group_squares(ffn.gate, NeuronsAre::kRows, cache, squares);
   add_group_squares(ffn.up, NeuronsAre::kRows, cache, squares);
@@ -40,42 +44,11 @@ void sort_by_norm(const FfnSpec& ffn, TensorReader::Cache cache, std::vector<uin
   std::ranges::replace_if(
       squares, [](double sum) { return std::isnan(sum); }, 0);  // NaN has no order to sort by.
   std::ranges::stable_sort(groups, std::greater(), [&](uint32_t group) { return squares[group]; });
-}
-
-std::vector<uint32_t> neurons_of(std::span<uint32_t> groups) {
-  std::ranges::sort(groups);
   std::vector<uint32_t> neurons;
   for (const uint32_t group : groups) {
     for (uint32_t i = 0; i < kBlockWeights; ++i) neurons.push_back(group * kBlockWeights + i);
   }
   return neurons;
-}
-
-Placement::Layer place_layer(const FfnSpec& ffn, size_t hot_groups, size_t cpu_workers,
-                             TensorReader::Cache cache) {
-  std::vector<uint32_t> groups(ffn.neurons() / kBlockWeights);
-  std::iota(groups.begin(), groups.end(), 0);
-  if (hot_groups > 0 && hot_groups < groups.size()) sort_by_norm(ffn, cache, groups);
-  Placement::Layer layer{.hot = neurons_of(std::span(groups).first(hot_groups))};
-  std::span<uint32_t> rest = std::span(groups).subspan(hot_groups);
-  for (size_t workers_left = cpu_workers; workers_left > 0; --workers_left) {
-    const size_t share = rest.size() / workers_left;
-    layer.cold.push_back(neurons_of(rest.first(share)));
-    rest = rest.subspan(share);
-  }
-  return layer;
-}
-
-}  // namespace
-
-Placement place_by_norm(const Model& model, std::span<const size_t> hot_groups, size_t cpu_workers,
-                        ThreadPool& pool, TensorReader::Cache cache) {
-  Placement placement;
-  placement.layers.resize(model.layers.size());
-  pool.run(model.layers.size(), [&](size_t i, size_t /*slot*/) {
-    placement.layers[i] = place_layer(model.layers[i].ffn, hot_groups[i], cpu_workers, cache);
-  });
-  return placement;
 }
 
 }  // namespace hearth

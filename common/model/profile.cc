@@ -1,0 +1,28 @@
+#include "common/model/profile.h"
+
+#include <algorithm>
+
+namespace hearth {
+
+Thresholding Thresholding::subset(std::span<const uint32_t> neurons) const {
+  Thresholding part{.up_leads = up_leads};
+  for (const uint32_t neuron : neurons) {
+    if (!lead_weights.empty()) part.lead_weights.push_back(lead_weights[neuron]);
+    if (!down_weights.empty()) part.down_weights.push_back(down_weights[neuron]);
+  }
+  return part;
+}
+
+void Profile::keep_only(std::span<const Quality> qualities) {
+  for (size_t layer = 0; layer < layers.size(); ++layer) {
+    const auto used = [&](Selector selector) {
+      return std::ranges::any_of(qualities, [&](Quality quality) {
+        return mode(quality).choices[layer].selector == selector;
+      });
+    };
+    if (!used(Selector::kPredictor)) layers[layer].predictor = {};
+    if (!used(Selector::kThreshold)) layers[layer].thresholding = {};
+  }
+}
+
+}  // namespace hearth

@@ -1,0 +1,125 @@
+#include "common/base/resources.h"
+#include "common/base/size_text.h"
+#include "gateway/cli/commands.h"
+#include "gateway/cli/plan_json.h"
+#include "gateway/tools/plan_report.h"
+#include "gateway/workers/worker_group.h"
+
+namespace hearth {
+namespace {
+
+struct Setting {
+  Hardware hardware;
+  std::string description;
+};
+
+// A named card, or else this machine's, or else one that is known only by its budget.
+Setting find_setting(const PlanArguments& arguments, const WorkerOptions& options,
+                     const Model& model) {
+  Setting setting{
+      {.lend = std::vector<bool>(std::max<size_t>(options.cpu_workers.size(), 1), true)}, "no GPU"};
+  std::optional<Card>& card = setting.hardware.card;
+  const bool imagined = arguments.card || arguments.gpu_gb_per_s;
+  if (imagined && options.device == DeviceKind::kHost)
+    bad_input("--device host leaves no GPU to plan for");
+  std::string_view source = "measured";
+  if (!imagined && options.device != DeviceKind::kHost) {
+    WorkerOptions only_gpu = options;
+    only_gpu.cpu_workers.clear();
+    card = WorkerGroup(only_gpu, {}).survey(&model).card;
+  }
+  if (imagined || (!card && options.vram_budget && options.device != DeviceKind::kHost)) {
+    card = Card::of(find_card(arguments.card.value_or(std::string(kTypicalCard))));
+    source = arguments.card ? "from a table" : "assumed, as for an rtx3060";
+    if (!arguments.card) card->name = "GPU";
+    // A budget is taken as it is given: it says how large the imagined card is.
+    if (options.vram_budget)
+      card->free_bytes = card->total_bytes = *options.vram_budget + (size_t{1} << 30);
+  }
+  if (arguments.gpu_gb_per_s) {
+    card->speed = *arguments.gpu_gb_per_s * 1e9 * Speeds::kShareOfPeak;
+    source = "given";
+  }
+  if (card) {
+    setting.description =
+        fmt::format("{} with a budget of {}, at {:.0f} GB/s in the kernels (bandwidth {})",
+                    card->name, size_text(*usable_vram(options, card)), card->speed / 1e9, source);
+  }
+  setting.hardware.cpu_speed = arguments.cpu_gb_per_s
+                                   ? *arguments.cpu_gb_per_s * 1e9
+                                   : measure_cpu_speed(model, options.thread_count());
+  setting.description += fmt::format("; CPU at {:.1f} GB/s ({})", *setting.hardware.cpu_speed / 1e9,
+                                     arguments.cpu_gb_per_s ? "given" : "measured");
+  return setting;
+}
+
+Json plan_as_json(const PlanReport& report) {
+  const Plan& plan = report.plan;
+  Json json = describe_plan(plan);
+  json.update(
+      {{"gpu_load_share", report.prediction.hot_share_of_firing},
+       {"random_load_share", static_cast<double>(plan.hot_neurons()) / plan.model.neurons()},
+       {"predicted_tokens_per_s", report.forecast.hearth},
+       {"predicted_layer_split_tokens_per_s", report.forecast.layer_split},
+       {"predicted_ffn_on_cpu_tokens_per_s", report.forecast.ffn_on_cpu},
+       {"predicted_bytes_per_token", report.prediction.bytes},
+       {"vram_budget_bytes", report.forecast.budget},
+       {"ram_bytes", plan.ram_bytes},
+       {"cpu_bytes_per_s", report.speeds.cpu},
+       {"gpu_bytes_per_s", plan.uses_cuda() ? report.speeds.gpu : 0},
+       {"profiled", plan.options.profile != nullptr}});
+  return json;
+}
+
+std::string plan_as_text(const PlanReport& report) {
+  const Plan& plan = report.plan;
+  const double hot_share = 100.0 * plan.hot_neurons() / plan.model.neurons();
+  std::string text = fmt::format(
+      "hardware   {}\nquality    {}{}\n", report.hardware, info(plan.options.quality).name,
+      plan.options.profile == nullptr ? "; with no profile, every neuron counts as read" : "");
+  if (plan.uses_cuda()) {
+    text +=
+        fmt::format("VRAM       {}: attention of {} of {} layers{}\n",
+                    size_text(plan.split.vram_bytes), plan.gpu_layers(), plan.model.layers.size(),
+                    plan.split.head_on_gpu ? ", and the output head" : "");
+  }
+  const bool fits = plan.ram_bytes <= memory_limits().total;
+  text += fmt::format("RAM        {}{}\n", size_text(plan.ram_bytes),
+                      fits ? "" : ", which is more than this machine has");
+  if (plan.uses_cuda() || plan.cold_neurons() > 0) {
+    text += fmt::format("neurons    {} hot and {} cold; the hot {:.0f}% do {:.0f}% of the firing\n",
+                        plan.hot_neurons(), plan.cold_neurons(), hot_share,
+                        100 * report.prediction.hot_share_of_firing);
+  }
+  text += "\nPredicted, not measured: tokens/s of decoding one sequence\n";
+  const auto add_row = [&](std::string_view name, double speed) {
+    text += fmt::format("  {:34} {:8.1f}\n", name, speed);
+  };
+  add_row("Hearth", report.forecast.hearth);
+  add_row(plan.uses_cuda() ? "layer split, every neuron" : "every neuron",
+          report.forecast.layer_split);
+  if (plan.uses_cuda()) add_row("FFN on the CPU, every neuron", report.forecast.ffn_on_cpu);
+  return text;
+}
+
+}  // namespace
+
+void plan_command(const CommonArguments& common, const PlanArguments& arguments) {
+  if (arguments.card) find_card(*arguments.card);  // Before any download.
+  std::optional<AtomicFile> page;
+  WorkerOptions options = locate_either(common);
+  const Model model = open_with_profile(common, options);
+  if (arguments.html_file) page.emplace(*arguments.html_file);
+  const Setting setting = find_setting(arguments, options, model);
+  PlanReport report = make_plan_report(options, model, setting.hardware, page.has_value());
+  report.hardware = setting.description;
+  report.model_name =
+      common.model.empty() ? "the " + options.source.synthetic_shape + " shape" : common.model;
+  if (page) {
+    page->append(plan_page(report));
+    page->commit();
+  }
+  print(common.json ? plan_as_json(report).dump() + "\n" : plan_as_text(report));
+}
+
+}  // namespace hearth

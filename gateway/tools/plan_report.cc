@@ -1,0 +1,102 @@
+#include "gateway/tools/plan_report.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace hearth {
+namespace {
+
+class Forecaster {
+ public:
+  Forecaster(const Plan& plan, const VramNeeds& needs)
+      : sparse_(plan.model, plan.options.profile.get(), plan.options.quality, needs),
+        dense_(plan.model, nullptr, Quality::kExact, needs) {}
+
+  const SplitPlanner& planner() const { return sparse_; }
+
+  SpeedForecast beside_baselines(const DeviceSplit& split, size_t budget,
+                                 const Speeds& speeds) const {
+    const auto baseline = [&](double hot_fraction) {
+      DeviceSplit fixed = dense_.with_fraction(budget, hot_fraction);
+      if (fixed.vram_bytes == 0) fixed = dense_.without_gpu(1);
+      return 1 / dense_.predict(fixed, speeds).seconds;
+    };
+    return {budget, 1 / sparse_.predict(split, speeds).seconds, baseline(1), baseline(0)};
+  }
+
+  // From nothing to all of the model.
+  std::vector<SpeedForecast> by_budget(const Speeds& speeds) const {
+    constexpr size_t kSteps = 16;
+    const size_t most = sparse_.whole(SIZE_MAX)->vram_bytes;
+    std::vector<SpeedForecast> points;
+    for (size_t step = 0; step <= kSteps; ++step) {
+      const size_t budget = most * step / kSteps;
+      DeviceSplit split =
+          step == kSteps ? *sparse_.whole(most) : sparse_.fastest(budget, SIZE_MAX, speeds);
+      if (split.vram_bytes == 0) split = sparse_.without_gpu(1);
+      points.push_back(beside_baselines(split, budget, speeds));
+    }
+    return points;
+  }
+
+ private:
+  SplitPlanner sparse_;
+  SplitPlanner dense_;
+};
+
+PlanReport::Layer chart_layer(const Plan& plan, const SplitPlanner& planner, size_t layer) {
+  constexpr size_t kRuns = 64;
+  const DeviceSplit::Layer part = plan.split.layers[layer];
+  const std::span<const uint32_t> order = planner.ranking(layer, part).order();
+  PlanReport::Layer result{layer >= plan.split.first_gpu_layer,
+                           static_cast<double>(part.hot_neurons) / order.size()};
+  if (plan.options.profile == nullptr) return result;
+  const Mode& mode = plan.options.profile->mode(plan.options.quality);
+  result.selector = mode.choices[layer].selector;
+  const size_t runs = std::min(kRuns, order.size());
+  for (size_t run = 0; run < runs; ++run) {
+    const size_t first = run * order.size() / runs;
+    const auto neurons = order.subspan(first, (run + 1) * order.size() / runs - first);
+    float total = 0;
+    for (const uint32_t neuron : neurons) total += mode.rates[layer].fired[neuron];
+    result.firing.push_back(total / static_cast<float>(neurons.size()));
+  }
+  return result;
+}
+
+std::vector<double> firing_curve(const Mode& mode) {
+  std::vector<double> rates;
+  for (const NeuronRates& layer : mode.rates)
+    rates.insert(rates.end(), layer.fired.begin(), layer.fired.end());
+  std::ranges::sort(rates, std::greater());
+  std::partial_sum(rates.begin(), rates.end(), rates.begin());
+  std::vector<double> curve = {0};
+  for (size_t percent = 1; percent <= 100; ++percent) {
+    curve.push_back(rates[(percent * rates.size() - 1) / 100] / std::max(rates.back(), 1e-30));
+  }
+  return curve;
+}
+
+}  // namespace
+
+PlanReport make_plan_report(const WorkerOptions& options, const Model& model,
+                            const Hardware& hardware, bool with_charts) {
+  const Card card = hardware.card.value_or(Card::of(find_card(kTypicalCard)));
+  PlanReport report{.plan = outline_plan(options, model, hardware),
+                    .speeds = {.cpu = hardware.cpu_speed.value(), .gpu = card.speed},
+                    .charted_card = card.name};
+  const Plan& plan = report.plan;
+  const Forecaster forecaster(plan, plan.vram_needs(hardware));
+  report.prediction = forecaster.planner().predict(plan.split, report.speeds);
+  report.forecast = forecaster.beside_baselines(
+      plan.split, hardware.card ? *usable_vram(options, card) : 0, report.speeds);
+  if (!with_charts) return report;
+  for (size_t i = 0; i < model.layers.size(); ++i)
+    report.layers.push_back(chart_layer(plan, forecaster.planner(), i));
+  if (options.profile != nullptr)
+    report.firing_curve = firing_curve(options.profile->mode(options.quality));
+  report.by_budget = forecaster.by_budget(report.speeds);
+  return report;
+}
+
+}  // namespace hearth

@@ -1,0 +1,157 @@
+#include "gateway/tools/prepare/calibration.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/base/log.h"
+#include "common/base/size_text.h"
+#include "gateway/workers/worker_group.h"
+
+namespace hearth {
+namespace {
+
+constexpr size_t kDefaultDiskBytes = size_t{4} << 30;
+constexpr size_t kLayerInputBytes = size_t{512} << 20;  // In RAM at once.
+constexpr double kSecondsBetweenSaves = 5;
+
+// The best of a few steps, since the first ones warm things up.
+double time_a_token(StepRunner& runner, const Plan& plan) {
+  const Passage tokens(std::min(kMaxSequences, plan.limits.context));
+  double best = INFINITY;
+  const Stopwatch total;
+  for (int step = 0; step < 3 && total.seconds() < 10; ++step) {
+    const Stopwatch watch;
+    Replay{runner, {}, tokens.size()}.run(tokens, 0, [](size_t, size_t, const StepResult&) {});
+    best = std::min(best, watch.seconds());
+  }
+  // Comparing two distributions takes about this long for each word.
+  constexpr double kWordSeconds = 10e-9;
+  return best / tokens.size() + kWordSeconds * plan.model.vocabulary / plan.options.threads;
+}
+
+}  // namespace
+
+WorkTimes Calibration::times() const {
+  return {model_, folder_.state.sizes, folder_.state.rates, given_ == nullptr};
+}
+
+void Calibration::size(StepRunner& runner, const Plan& plan, double seconds,
+                       std::optional<size_t> tokens) {
+  WorkState& state = folder_.state;
+  ThreadPool pool(plan.options.threads);
+  state.rates = {time_a_token(runner, plan),
+                 std::max(measure_product_rate(pool), measure_product_rate(pool))};
+  WorkLimits limits{seconds, std::min(kDefaultDiskBytes, folder_.free_bytes() / 2), tokens};
+  if (given_ != nullptr) limits.text_tokens = given_->tokens.size();
+  state.sizes = size_work(model_, state.rates, limits);
+  if (tokens > state.sizes.tokens)
+    log::warn("the calibration text has only {} tokens", state.sizes.tokens);
+  const size_t bytes = observed_bytes(model_, state.sizes.observed());
+  if (bytes > folder_.free_bytes()) {
+    fail(ErrorCode::kExhausted,
+         "the work needs {} in {}, which has {} free; give -o on another disk, or fewer --tokens",
+         size_text(bytes), folder_.path().string(), size_text(folder_.free_bytes()));
+  }
+  if (!tokens && times().total() > 1.1 * seconds) {
+    log::warn("even the least work that can check a budget takes longer than {:.3g} minutes here",
+              seconds / 60);
+  }
+  if (given_ != nullptr)
+    state.passages = cut_passages(*given_, state.sizes.tokens, plan.limits.context);
+}
+
+WorkProgress& Calibration::gather(WorkerOptions workers, double seconds,
+                                  std::optional<size_t> tokens) {
+  WorkState& state = folder_.state;
+  std::unique_ptr<WorkerGroup> group;
+  if (state.passages.empty() || state.observed_passages < state.passages.size()) {
+    workers.observe = true;
+    group = start_workers(workers, model_, {});
+    if (state.sizes.tokens == 0) size(*group, group->plan(), seconds, tokens);
+  }
+  const WorkTimes predicted = times();
+  const auto total = static_cast<long>(predicted.total()) + 1;
+  log::info("calibrating on {} tokens of {}; all of the work takes about {}:{:02}",
+            state.sizes.tokens, given_ != nullptr ? "the given text" : "the model's own text",
+            total / 60, total % 60);
+  WorkProgress& progress = progress_.emplace(predicted.total());
+  const double writing_each = predicted.writing / static_cast<double>(state.sizes.tokens);
+  progress.skip(writing_each * count_tokens(state.passages));
+  if (group == nullptr) {
+    progress.skip(predicted.observing);
+    return progress;
+  }
+  const auto unfinished = [&] {
+    return given_ == nullptr && state.observed_passages == 0 &&
+           count_tokens(state.passages) < state.sizes.tokens;
+  };
+  if (unfinished()) progress.begin("writing text");
+  while (unfinished()) {
+    write_passages(*group, group->plan(), text_, state.sizes.tokens, state.passages,
+                   [&](size_t count) { progress.advance(writing_each * count); });
+    folder_.save();
+  }
+  observe(*group, group->plan());
+  return progress;
+}
+
+void Calibration::observe(StepRunner& runner, const Plan& plan) {
+  WorkState& state = folder_.state;
+  const std::span<const Passage> passages = state.passages;
+  const size_t start = first_observed();
+  const double each = times().observing / count_tokens(passages.subspan(start));
+  state.observed_passages = std::max(state.observed_passages, start);
+  size_t token = count_tokens(passages.subspan(start, state.observed_passages - start));
+  progress_->skip(each * token);
+  progress_->begin("observing the neurons");
+  Replay replay{runner, {}, plan.limits.step_tokens, Replay::Wants::kInputs};
+  for (Stopwatch since_save; state.observed_passages < passages.size();) {
+    replay.position_gap = position_gap(model_, passages, state.observed_passages);
+    replay.run(passages[state.observed_passages], 0,
+               [&](size_t /*first*/, size_t count, const StepResult& result) {
+                 folder_.write_inputs(std::exchange(token, token + count), result.observed);
+                 progress_->advance(each * count);
+               });
+    if (++state.observed_passages < passages.size() && since_save.seconds() < kSecondsBetweenSaves)
+      continue;
+    folder_.save();
+    since_save.restart();
+  }
+}
+
+std::span<const Passage> Calibration::held_out() const {
+  const std::span<const Passage> passages = folder_.state.passages;
+  size_t count = 1;
+  for (size_t tokens = passages[0].size();
+       count + 1 < passages.size() && tokens < folder_.state.sizes.held_out; ++count) {
+    tokens += passages[count].size();
+  }
+  return passages.first(count);
+}
+
+size_t Calibration::first_observed() const {
+  return folder_.state.sizes.most_rank > 0 ? 0 : held_out().size();
+}
+
+Table Calibration::inputs(size_t layer, size_t first_passage, size_t end_passage) const {
+  const std::span<const Passage> passages = folder_.state.passages;
+  std::vector<size_t> all;
+  size_t start = count_tokens(passages.subspan(first_observed(), first_passage - first_observed()));
+  for (const Passage& passage : passages.subspan(first_passage, end_passage - first_passage)) {
+    for (size_t i = kDensePositions; i < passage.size(); ++i) all.push_back(start + i);
+    start += passage.size();
+  }
+  std::vector<size_t> tokens(std::min(all.size(), kLayerInputBytes / sizeof(float) / model_.width));
+  for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = all[i * all.size() / tokens.size()];
+  return folder_.read_inputs(layer, tokens);
+}
+
+Table Calibration::fit_inputs(size_t layer) const {
+  return inputs(layer, held_out().size(), folder_.state.passages.size());
+}
+
+Table Calibration::held_out_inputs(size_t layer) const {
+  return inputs(layer, 0, held_out().size());
+}
+
+}  // namespace hearth

@@ -1,0 +1,130 @@
+#include "gateway/tools/prepare/prepare.h"
+
+#include <algorithm>
+
+#include "common/base/digest.h"
+#include "common/base/log.h"
+#include "common/model/profile_file.h"
+#include "gateway/tools/prepare/calibration.h"
+#include "gateway/tools/prepare/layer_work.h"
+#include "gateway/tools/prepare/trials.h"
+#include "gateway/workers/profile_store.h"
+#include "gateway/workers/worker_group.h"
+
+namespace hearth {
+namespace {
+
+constexpr size_t kLeastContext = 16;
+
+// Room for a batch of passages, within a bound on the KV cache.
+WorkerOptions for_passages(WorkerOptions workers, const Model& model) {
+  constexpr size_t kCacheBytes = size_t{1536} << 20;
+  workers.context = std::min(kLongestPassage, workers.context_for(model));
+  if (workers.context < kLeastContext) {
+    bad_input("a context of {} is too short to calibrate in; it takes {}", workers.context,
+              kLeastContext);
+  }
+  workers.sequences = std::clamp<size_t>(
+      kCacheBytes / (workers.context * model.kv_bytes_per_token()), 4, kMaxSequences);
+  workers.threads = workers.thread_count();
+  return workers;
+}
+
+std::string settings_digest(const Profile& profile, const WorkerOptions& workers,
+                            const PrepareOptions& options) {
+  return Digest()
+      .add(fmt::format("{} {} {} {} {} {} {} ", HEARTH_VERSION, profile.fingerprint,
+                       profile.quant ? info(*profile.quant).name : "", workers.context,
+                       options.tokens.value_or(0), options.minutes,
+                       options.calibration.has_value()))
+      .add(options.calibration.value_or(""))
+      .finish();
+}
+
+std::optional<Profile> existing_profile(const std::filesystem::path& path, const Model& model,
+                                        const Profile& wanted) {
+  try {
+    Profile profile = read_profile(path, model, wanted.fingerprint);
+    if (profile.quant == wanted.quant) return profile;
+  } catch (const Error& error) {
+    log::debug("{}", error.what());
+  }
+  return std::nullopt;
+}
+
+// Fills in each mode's choices and KL, on workers that hold every layer's selectors.
+void choose_modes(const Model& model, WorkerOptions workers, std::span<const LayerFit> fits,
+                  const Calibration& calibration, WorkFolder& folder, WorkProgress& progress,
+                  Profile& profile) {
+  auto draft = std::make_shared<Profile>(profile);
+  Mode& exact = draft->mode(Quality::kExact);
+  exact.choices.resize(fits.size());
+  for (const LayerSpec& layer : model.layers) {
+    const std::vector<float> always(layer.ffn.neurons(), 1);
+    exact.rates.push_back({always, always});
+  }
+  workers.profile = draft;
+  workers.sequences = 1;
+  progress.begin("measuring each layer's sensitivity");
+  const auto group = start_workers(workers, model, {});
+  const auto advance = [&](size_t tokens) {
+    progress.advance(tokens * folder.state.rates.token_seconds);
+  };
+  Trials trials(*group, group->plan(), calibration.held_out(), folder, advance);
+  const std::vector<double> sensitivities =
+      measure_sensitivities(fits, folder.state.sizes.bands, trials);
+
+  const WorkTimes times = calibration.times();
+  profile.mode(Quality::kExact).choices.resize(fits.size());
+  for (const QualityInfo& quality : std::span(kQualities).subspan(1)) {
+    progress.begin(fmt::format("checking `{}` on held-out text", quality.name));
+    const double before = progress.done();
+    profile.mode(quality.quality) = search_mode(fits, sensitivities, quality.kl_budget, trials);
+    progress.skip(times.checking / 2 - (progress.done() - before));
+  }
+}
+
+}  // namespace
+
+Prepared prepare_profile(const Model& model, const TextModel& text, WorkerOptions workers,
+                         const PrepareOptions& options) {
+  workers = for_passages(std::move(workers), model);
+  std::optional<TokenizedText> given;
+  if (options.calibration) {
+    check_calibration(given.emplace(text.tokenizer, *options.calibration, model.vocabulary),
+                      options.calibration_name);
+  }
+  if (options.output && !options.if_missing) AtomicFile{*options.output};
+  Profile profile{.fingerprint = find_fingerprint(model, workers.threads),
+                  .quant = workers.source.quant};
+  const std::filesystem::path path =
+      options.output ? *options.output
+                     : cached_profile_path(model, profile.fingerprint, profile.quant);
+  const auto to_keep = [&] {
+    return options.if_missing ? existing_profile(path, model, profile) : std::nullopt;
+  };
+  if (std::optional<Profile> found = to_keep()) return {path, *std::move(found)};
+  std::error_code reported_next;
+  if (!options.output) std::filesystem::create_directories(path.parent_path(), reported_next);
+  WorkFolder folder(path, model, settings_digest(profile, workers, options));
+  // The run that we waited for may have written it.
+  if (std::optional<Profile> found = to_keep()) return {path, *std::move(found)};
+
+  Calibration calibration(model, text, given ? &*given : nullptr, folder);
+  WorkProgress& progress = calibration.gather(workers, 60 * options.minutes, options.tokens);
+  profile.tokens = count_tokens(folder.state.passages);
+  const std::vector<LayerFit> fits =
+      fit_layers(model, calibration, folder, workers.threads, progress);
+  for (const LayerFit& fit : fits) profile.layers.push_back(fit.profile);
+  choose_modes(model, workers, fits, calibration, folder, progress, profile);
+  count_firing(model, calibration, workers.threads, progress, profile);
+
+  profile.keep_only({{Quality::kBalanced, Quality::kFast}});
+  AtomicFile file(path, folder.path());
+  write_profile(profile, file);
+  Prepared prepared{path, read_profile(path, model, profile.fingerprint)};
+  folder.remove();
+  return prepared;
+}
+
+}  // namespace hearth

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "gateway/text/text_model.h"
+#include "gateway/workers/options.h"
+
+namespace hearth {
+
+struct PrepareOptions {
+  std::optional<std::string> calibration;  // The text. If absent, the model writes its own.
+  std::string calibration_name;            // For errors.
+  std::optional<size_t> tokens;
+  double minutes = 20;
+  std::optional<std::filesystem::path> output;  // By default, in the cache.
+  bool if_missing = false;                      // Keeps a usable profile that is there already.
+};
+
+struct Prepared {
+  std::filesystem::path path;
+  Profile profile;
+};
+
+// Measures the model on real workers, and writes its profile. All that can be refused is checked
+// before the work starts.
+Prepared prepare_profile(const Model& model, const TextModel& text, WorkerOptions workers,
+                         const PrepareOptions& options);
+
+}  // namespace hearth

@@ -1,0 +1,99 @@
+#include "gateway/tools/prepare/trials.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "common/base/digest.h"
+#include "gateway/tools/prepare/passages.h"
+
+namespace hearth {
+namespace {
+
+// A sample takes only the start of each passage, so that it has more kinds of text.
+constexpr size_t kSampledTokens = 64;
+
+struct PassageTotal {
+  double kl;
+  double tokens;
+};
+
+// The tokens of a passage go together, so the spread is taken between passages.
+Divergence summarize(const std::vector<PassageTotal>& totals) {
+  PassageTotal all{};
+  for (const PassageTotal& total : totals) all = {all.kl + total.kl, all.tokens + total.tokens};
+  const double mean = all.kl / all.tokens;
+  const auto count = static_cast<double>(totals.size());
+  if (count < 2) return {mean, mean / 2};
+  double squares = 0;
+  for (const PassageTotal& total : totals) squares += std::pow(total.kl - mean * total.tokens, 2);
+  return {mean, std::sqrt(squares * count / (count - 1)) / all.tokens};
+}
+
+}  // namespace
+
+Trials::Trials(StepRunner& runner, const Plan& plan, std::span<const Passage> held_out,
+               WorkFolder& folder, FunctionRef<void(size_t tokens)> advance)
+    : runner_(runner),
+      plan_(plan),
+      held_out_(held_out),
+      folder_(folder),
+      advance_(advance),
+      pool_(plan.options.threads),
+      exact_(held_out.size()) {}
+
+void Trials::for_each_logits(
+    std::span<const LayerChoice> choices, size_t passage, size_t tokens,
+    FunctionRef<void(size_t position, std::span<const float> logits)> take) {
+  const size_t vocabulary = plan_.model.vocabulary;
+  const Replay replay{.runner = runner_,
+                      .choices = choices,
+                      .step_tokens = std::min(kMaxSequences, plan_.limits.step_tokens),
+                      .position_gap = position_gap(plan_.model, held_out_, passage)};
+  replay.run(std::span(held_out_[passage]).first(tokens), 0,
+             [&](size_t first, size_t count, const StepResult& result) {
+               pool_.run(count, [&](size_t i, size_t /*slot*/) {
+                 take(first + i, result.logits.subspan(i * vocabulary, vocabulary));
+               });
+               advance_(count);
+             });
+}
+
+double Trials::total_divergence(std::span<const LayerChoice> choices, size_t passage,
+                                size_t tokens) {
+  std::vector<PackedLogits>& exact = exact_[passage];
+  if (exact.empty()) {
+    exact.resize(held_out_[passage].size());
+    for_each_logits({}, passage, exact.size(), [&](size_t position, std::span<const float> logits) {
+      exact[position] = PackedLogits(logits);
+    });
+  }
+  std::vector<double> divergences(tokens);
+  for_each_logits(choices, passage, tokens, [&](size_t position, std::span<const float> logits) {
+    divergences[position] = kl_divergence(exact[position].unpacked(), logits);
+  });
+  return std::accumulate(divergences.begin(), divergences.end(), 0.0);
+}
+
+Divergence Trials::measure(std::span<const LayerChoice> choices, Text text) {
+  const bool sample = text == Text::kSample;
+  const std::string key =
+      Digest().add(std::as_bytes(choices)).add(sample ? "sample" : "all").finish();
+  std::map<std::string, Divergence>& known = folder_.state.trials;
+  if (known.contains(key)) return known[key];
+
+  // The dense positions would only make the mean look better than a long text's.
+  const size_t dense = plan_.options.profile->dense_positions;
+  std::vector<PassageTotal> totals;
+  size_t left = sample ? folder_.state.sizes.probe_tokens : SIZE_MAX;
+  for (size_t passage = 0; passage < held_out_.size() && left > kSampledTokens / 2; ++passage) {
+    const size_t tokens = std::min(held_out_[passage].size(), sample ? kSampledTokens : left);
+    totals.push_back(
+        {total_divergence(choices, passage, tokens), static_cast<double>(tokens - dense)});
+    left -= std::min(left, tokens);
+  }
+  known[key] = summarize(totals);
+  folder_.save();
+  return known[key];
+}
+
+}  // namespace hearth

@@ -1,0 +1,98 @@
+// What crosses the link: an FFN's input with each token's selection, and the answer.
+
+#include "gpu_worker/cuda/kernels/common.cuh"
+
+namespace hearth::cuda {
+namespace {
+
+// A whole block compacts one token's list, so a large one keeps each warp's share short.
+constexpr unsigned kPublishThreads = 512;
+constexpr unsigned kPublishWarps = kPublishThreads / kWarp;
+
+struct PublishJob {
+  const float4* values;
+  float4* shared;
+  NeuronChoice choice;
+  SharedSelection* selections;
+  uint32_t* lists;
+  unsigned vectors, tokens, neurons, list_stride;
+};
+
+// Each warp counts a run of the neurons, learns where its part of the list starts, and writes it.
+// So the list ascends, with no atomics. Returns its length.
+__device__ __forceinline__ unsigned write_list(const PublishJob& job, unsigned token) {
+  const unsigned run = round_up(ceil_div(job.neurons, kPublishWarps), kWarp);
+  const unsigned begin = warp_number() * run;
+  const auto selected_lanes = [&](unsigned first) {
+    const unsigned neuron = first + lane_number();
+    return __ballot_sync(kAllLanes, neuron < job.neurons && job.choice.selects(token, neuron));
+  };
+  unsigned own = 0;
+#pragma unroll 4
+  for (unsigned first = begin; first < begin + run; first += kWarp)
+    own += __popc(selected_lanes(first));
+  auto* counts = shared_memory<unsigned>();
+  if (lane_number() == 0) counts[warp_number()] = own;
+  __syncthreads();
+
+  unsigned next = 0;
+  unsigned total = 0;
+  for (unsigned warp = 0; warp < kPublishWarps; ++warp) {
+    next += warp < warp_number() ? counts[warp] : 0;
+    total += counts[warp];
+  }
+  uint32_t* list = job.lists + size_t{token} * job.list_stride;
+#pragma unroll 4
+  for (unsigned first = begin; first < begin + run; first += kWarp) {
+    const unsigned lanes = selected_lanes(first);
+    if ((lanes >> lane_number() & 1) != 0) {
+      list[next + __popc(lanes & ((1U << lane_number()) - 1))] = first + lane_number();
+    }
+    next += __popc(lanes);
+  }
+  return total;
+}
+
+// The first blocks each write a token's selection, and the others copy the values.
+__global__ void __launch_bounds__(kPublishThreads) publish_kernel(const PublishJob job) {
+  if (blockIdx.x >= job.tokens) {
+    const unsigned i = thread_number() - job.tokens * kPublishThreads;
+    if (i < job.vectors) job.shared[i] = job.values[i];
+    return;
+  }
+  const Selection::Kind kind = job.choice.kind(blockIdx.x);
+  const unsigned count = kind == Selection::Kind::kList ? write_list(job, blockIdx.x) : 0;
+  if (threadIdx.x == 0) job.selections[blockIdx.x] = {kind, count};
+}
+
+// __ldcv: the CPU has rewritten this memory since the last layer, so no cached copy will do.
+__global__ void __launch_bounds__(kBlock)
+    add_from_host_kernel(const float4* mapped, unsigned vectors, float4* sums) {
+  const unsigned i = thread_number();
+  if (i < vectors) sums[i] = plus(sums[i], __ldcv(mapped + i));
+}
+
+}  // namespace
+
+void publish_to_host(cudaStream_t stream, const PublishOp& op) {
+  const size_t tokens = op.selections.size();
+  const PublishJob job{reinterpret_cast<const float4*>(op.values),
+                       reinterpret_cast<float4*>(op.shared.data()),
+                       op.choice,
+                       op.selections.data(),
+                       op.lists.data(),
+                       static_cast<unsigned>(op.shared.size() / 4),
+                       static_cast<unsigned>(tokens),
+                       static_cast<unsigned>(op.neurons),
+                       static_cast<unsigned>(tokens == 0 ? 0 : op.lists.size() / tokens)};
+  const Grid grid{tokens + ceil_div(job.vectors, kPublishThreads), kPublishThreads,
+                  kPublishWarps * sizeof(unsigned)};
+  launch(stream, grid, publish_kernel, job);
+}
+
+void add_from_host(cudaStream_t stream, const float* mapped, size_t count, float* sums) {
+  launch(stream, Grid::for_threads(count / 4), add_from_host_kernel,
+         reinterpret_cast<const float4*>(mapped), count / 4, reinterpret_cast<float4*>(sums));
+}
+
+}  // namespace hearth::cuda

@@ -1,0 +1,101 @@
+#include "planner/fit/activity.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/kernels/kernels.h"
+#include "common/model/blocks.h"
+#include "common/neurons/neuron_set.h"
+
+namespace hearth {
+namespace {
+
+Table plus_bias(Table table, const Tensor& bias) {
+  if (!bias.present()) return table;
+  const std::vector<float> values = read_floats(bias);
+  for (size_t token = 0; token < table.rows; ++token) {
+    std::ranges::transform(table.row(token), values, table.row(token).begin(), std::plus());
+  }
+  return table;
+}
+
+}  // namespace
+
+LayerBench::LayerBench(const FfnSpec& ffn, ThreadPool& pool) : ffn_(ffn), pool_(pool) {
+  WeightLoader loader(pool, TensorReader::Cache::kKeep);
+  gate_ = loader.load_rows(ffn.gate, memory_);
+  up_ = loader.load_rows(ffn.up, memory_);
+}
+
+size_t LayerBench::most_tokens(const FfnSpec& ffn) {
+  constexpr size_t kTableBytes = size_t{128} << 20;
+  return std::clamp<size_t>(kTableBytes / sizeof(float) / ffn.neurons(), 512, 4096);
+}
+
+Activity LayerBench::activity(const Table& inputs) const {
+  const Table sample = inputs.thinned(most_tokens(ffn_));
+  Activity result{plus_bias(row_products(sample, ffn_.gated() ? gate_ : up_, pool_), ffn_.up_bias)};
+  if (ffn_.gated()) result.up = row_products(sample, up_, pool_);
+  if (ffn_.activation == Activation::kRelu) result.raw = result.opened;
+  select_kernels().activate(ffn_.activation, result.opened.values);
+  return result;
+}
+
+Table LayerBench::scores(const Predictor& predictor, const Table& inputs) const {
+  HostWeightMemory memory;
+  WeightLoader loader(pool_, TensorReader::Cache::kKeep);
+  const auto apply = [&](const Table& in, const Tensor& matrix, const Tensor& bias) {
+    return plus_bias(row_products(in, loader.load_rows(matrix, memory), pool_), bias);
+  };
+  const Table hidden =
+      apply(inputs.thinned(most_tokens(ffn_)), predictor.reduce, predictor.reduce_bias);
+  return apply(hidden, predictor.expand, predictor.expand_bias);
+}
+
+std::vector<float> LayerBench::down_norms() const {
+  const TensorReader reader(ffn_.down);
+  std::vector<std::byte> scratch;
+  std::vector<float> weights(kGroup * ffn_.neurons());
+  std::vector<float> norms(ffn_.neurons());
+  for (size_t first = 0; first < ffn_.width(); first += kGroup) {
+    decode_weights(ffn_.down.load_as, reader.read(first, kGroup, scratch), weights);
+    for (size_t at = 0; at < weights.size(); at += norms.size()) {
+      for (size_t i = 0; i < norms.size(); ++i) norms[i] += weights[at + i] * weights[at + i];
+    }
+  }
+  for (float& norm : norms) norm = std::sqrt(norm);
+  return norms;
+}
+
+Outcome apply_choice(const Activity& activity, const Table& scores,
+                     const Thresholding& thresholding, const LayerChoice& choice) {
+  const size_t neurons = activity.neurons();
+  const bool predicts = choice.selector == Selector::kPredictor;
+  const bool cuts = choice.selector == Selector::kThreshold;
+  const Table& leads = cuts && thresholding.up_leads ? activity.up : activity.opened;
+  const auto passes = [&](float value, const std::vector<float>& weights, size_t i) {
+    return cuts && !weights.empty() ? reaches(choice.threshold, value, weights[i]) : value != 0;
+  };
+  Outcome outcome{{std::vector<float>(neurons), std::vector<float>(neurons)}};
+  size_t active = 0;
+  size_t found = 0;
+  for (size_t at = 0; at < leads.values.size();) {
+    for (size_t i = 0; i < neurons; ++i, ++at) {
+      const bool selected = predicts ? scores.values[at] > choice.threshold
+                                     : passes(leads.values[at], thresholding.lead_weights, i);
+      const bool large = passes(activity.value(at), thresholding.down_weights, i);
+      outcome.rates.selected[i] += static_cast<float>(selected);
+      outcome.rates.fired[i] += static_cast<float>(selected) * static_cast<float>(large);
+      active += static_cast<size_t>(large);
+      found += static_cast<size_t>(selected) * static_cast<size_t>(large);
+    }
+  }
+  for (std::vector<float>* rates : {&outcome.rates.selected, &outcome.rates.fired}) {
+    for (float& rate : *rates) rate /= static_cast<float>(activity.tokens());
+  }
+  if (predicts && active > 0)
+    outcome.recall = static_cast<double>(found) / static_cast<double>(active);
+  return outcome;
+}
+
+}  // namespace hearth

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "common/model/profile.h"
+
+namespace hearth {
+
+// A choice for one layer, with its means over the tokens.
+struct Candidate {
+  LayerChoice choice;
+  float cost = 0;   // As in planner/layer_load.h, with the predictor.
+  float fired = 0;  // The share of the neurons.
+  float error = 0;  // The squared lengths of the neurons' shares that it leaves out.
+};
+
+struct LayerFit {
+  LayerProfile profile;
+  std::vector<Candidate> candidates;  // The first is `all`.
+};
+
+}  // namespace hearth

@@ -1,0 +1,98 @@
+#include "planner/speeds.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cstring>
+
+#include "common/base/buffer.h"
+#include "common/base/clock.h"
+#include "common/neurons/neuron_runner.h"
+#include "common/neurons/piece.h"
+
+namespace hearth {
+namespace {
+
+constexpr std::array<KnownCard, 18> kCards = {{
+    {"rtx2060", 6, 336},
+    {"rtx2080ti", 11, 616},
+    {"rtx3050", 8, 224},
+    {"rtx3060", 12, 360},
+    {"rtx3060ti", 8, 448},
+    {"rtx3070", 8, 448},
+    {"rtx3080", 10, 760},
+    {"rtx3090", 24, 936},
+    {"rtx4060", 8, 272},
+    {"rtx4060ti", 16, 288},
+    {"rtx4070", 12, 504},
+    {"rtx4080", 16, 717},
+    {"rtx4090", 24, 1008},
+    {"rtx5060", 8, 448},
+    {"rtx5060ti", 16, 448},
+    {"rtx5070", 12, 672},
+    {"rtx5080", 16, 960},
+    {"rtx5090", 32, 1792},
+}};
+
+}  // namespace
+
+double measure_cpu_speed(const Model& model, size_t threads) {
+  constexpr size_t kSampleBytes = size_t{320} << 20;  // Well beyond a desktop's caches.
+  constexpr double kSeconds = 0.25;
+  const FfnSpec& ffn = model.layers[0].ffn;
+  const size_t groups = std::clamp<size_t>(kSampleBytes / 4 / PieceLayout(ffn, kGroup, 1).bytes(),
+                                           1, ffn.neurons() / kGroup);
+  const PieceLayout layout(ffn, groups * kGroup, groups);
+  const size_t copies = ceil_div(std::min(kSampleBytes, model.loaded_bytes()), layout.bytes());
+  const Buffer memory(copies * layout.bytes());
+  ThreadPool pool(threads);
+  // These bytes are an ordinary number in every float type.
+  pool.run(copies, [&](size_t copy, size_t /*slot*/) {
+    std::memset(memory.data() + copy * layout.bytes(), 0x3C, layout.bytes());
+  });
+  std::vector<uint32_t> starts(groups + 1);
+  for (size_t group = 0; group <= groups; ++group) starts[group] = group * kGroup;
+
+  NeuronRunner runner(select_kernels(), pool);
+  const std::vector<float> input(ffn.width(), 1e-3F);
+  std::vector<float> output(input.size());
+  const Selection all;
+  std::vector<double> rates;
+  for (const Stopwatch total;
+       rates.size() < 3 || total.seconds() < std::min(kSeconds, 1e-9 * memory.size());) {
+    const Stopwatch watch;
+    uint64_t bytes = 0;
+    for (size_t copy = 0; copy < copies; ++copy) {
+      NeuronSet set = layout.at(memory.data() + copy * layout.bytes());
+      set.down.group_starts = starts.data();
+      bytes += runner.run(set, {input, {&all, 1}, output, true}).bytes_read;
+    }
+    rates.push_back(static_cast<double>(bytes) / watch.seconds());
+  }
+  std::ranges::sort(rates);
+  return rates[rates.size() / 2];
+}
+
+std::span<const KnownCard> known_cards() { return kCards; }
+
+const KnownCard& find_card(std::string_view name) {
+  std::string plain;
+  for (const unsigned char letter : name) {
+    if (std::isalnum(letter) != 0) plain += static_cast<char>(std::tolower(letter));
+  }
+  for (const std::string_view word : {"nvidia", "geforce", "rtx"}) {
+    if (plain.starts_with(word)) plain.erase(0, word.size());
+  }
+  std::vector<std::string_view> names;
+  for (const KnownCard& card : kCards) {
+    if (card.name == "rtx" + plain) return card;
+    names.push_back(card.name);
+  }
+  bad_input(
+      "the card '{:.80}' is not in the table; give --vram-budget and --gpu-bandwidth, or one of {}",
+      name, fmt::join(names, ", "));
+}
+
+}  // namespace hearth
