@@ -33,8 +33,8 @@ void StepInputs::embed(const StepToken& token, std::span<float> out) {
   check_index("token id", static_cast<uint32_t>(token.id), embedding_.rows);
   decode_row(embedding_, token.id, out);
   if (positions_.rows == 0) return;
-  check_index("position", token.position_row, positions_.rows);
-  decode_row(positions_, token.position_row, position_row_);
+  check_index("position", token.position, positions_.rows);
+  decode_row(positions_, token.position, position_row_);
   for (size_t i = 0; i < out.size(); ++i) out[i] += position_row_[i];
 }
 

@@ -145,7 +145,7 @@ DeviceSplit SplitPlanner::without_gpu(double hot_fraction) const {
   return split;
 }
 
-DeviceSplit SplitPlanner::with_fraction(size_t budget, double hot_fraction) const {
+DeviceSplit SplitPlanner::with_fraction(size_t budget, double hot_fraction, bool head_first) const {
   DeviceSplit split = without_gpu(hot_fraction);
   const auto try_change = [&](auto change) {
     DeviceSplit changed = split;
@@ -156,6 +156,8 @@ DeviceSplit SplitPlanner::with_fraction(size_t budget, double hot_fraction) cons
     return true;
   };
   while (split.first_gpu_layer > 0 && try_change([](DeviceSplit& it) { --it.first_gpu_layer; })) {
+    if (head_first && !split.head_on_gpu)
+      try_change([](DeviceSplit& it) { it.head_on_gpu = true; });
   }
   if (split.vram_bytes > 0) try_change([](DeviceSplit& it) { it.head_on_gpu = true; });
   return split;
@@ -192,14 +194,16 @@ std::vector<DeviceSplit::Layer> SplitPlanner::layer_options(size_t layer,
 // The program always leaves room for lent pieces, which a split by whole layers can do without.
 DeviceSplit SplitPlanner::fastest(size_t budget, size_t ram, const Speeds& speeds,
                                   bool keep_host_layers) const {
-  DeviceSplit solved = solve(budget, ram, speeds, keep_host_layers);
-  DeviceSplit by_layers = with_fraction(budget, 1);
-  if (by_layers.vram_bytes == 0 || ram_bytes(by_layers) > ram) return solved;
-  by_layers.keeps_host_layers = keep_host_layers;
-  std::fill_n(by_layers.layers.begin(), by_layers.first_gpu_layer, DeviceSplit::Layer());
-  const bool better = solved.vram_bytes == 0 ||
-                      predict(by_layers, speeds).seconds < predict(solved, speeds).seconds;
-  return better ? by_layers : solved;
+  DeviceSplit best = solve(budget, ram, speeds, keep_host_layers);
+  for (const bool head_first : {false, true}) {
+    DeviceSplit by_layers = with_fraction(budget, 1, head_first);
+    if (by_layers.vram_bytes == 0 || ram_bytes(by_layers) > ram) continue;
+    by_layers.keeps_host_layers = keep_host_layers;
+    std::fill_n(by_layers.layers.begin(), by_layers.first_gpu_layer, DeviceSplit::Layer());
+    if (best.vram_bytes == 0 || predict(by_layers, speeds).seconds < predict(best, speeds).seconds)
+      best = std::move(by_layers);
+  }
+  return best;
 }
 
 DeviceSplit SplitPlanner::solve(size_t budget, size_t ram, const Speeds& speeds,

@@ -54,9 +54,9 @@ class SplitPlanner {
   // Everything on `host`, with this share of the neurons hot.
   DeviceSplit without_gpu(double hot_fraction) const;
 
-  // The same share, with as many layers on the GPU as then fit, and last the output head. So a
-  // fraction of 1 gives the usual split by whole layers.
-  DeviceSplit with_fraction(size_t budget, double hot_fraction) const;
+  // The same share, with as many layers on the GPU as then fit, and the output head last or first.
+  // So a fraction of 1 gives the usual split by whole layers.
+  DeviceSplit with_fraction(size_t budget, double hot_fraction, bool head_first = false) const;
 
   // Nothing unless all of the model fits.
   std::optional<DeviceSplit> whole(size_t budget) const;

@@ -62,9 +62,8 @@ struct ColdChannel {
 struct StepToken {
   int32_t id;
   uint32_t position;
-  uint32_t page_list;     // Where its sequence's KV pages start in the step's `pages`.
-  uint32_t position_row;  // In the table of positions, if the model has one.
-  uint32_t sparse;        // 1 if the layers' selectors apply to it.
+  uint32_t page_list;  // Where its sequence's KV pages start in the step's `pages`.
+  uint32_t sparse;     // 1 if the layers' selectors apply to it.
 };
 
 struct StepHeader {

@@ -93,8 +93,14 @@ struct Profile {
   std::optional<WeightType> quant;  // The --quant that it was measured with.
   size_t tokens = 0;                // Of calibration text.
   size_t dense_positions = kDensePositions;
+  // Predictors know only the learned positions that they were fitted on. Later ones are dense.
+  std::optional<size_t> fitted_positions;
   std::vector<LayerProfile> layers;
   std::array<Mode, kQualities.size()> modes;
+
+  bool selects_at(size_t position) const {
+    return position >= dense_positions && position < fitted_positions.value_or(SIZE_MAX);
+  }
 
   const Mode& mode(Quality quality) const { return modes[static_cast<size_t>(quality)]; }
   Mode& mode(Quality quality) { return modes[static_cast<size_t>(quality)]; }

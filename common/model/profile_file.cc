@@ -125,6 +125,8 @@ void write_profile(const Profile& profile, AtomicFile& file) {
   if (profile.quant) writer.add_key("hearth.quant", static_cast<int64_t>(*profile.quant));
   writer.add_key("hearth.tokens", static_cast<int64_t>(profile.tokens));
   writer.add_key("hearth.dense_positions", static_cast<int64_t>(profile.dense_positions));
+  if (profile.fitted_positions)
+    writer.add_key("hearth.fitted_positions", static_cast<int64_t>(*profile.fitted_positions));
   for (size_t layer = 0; layer < profile.layers.size(); ++layer) {
     write_layer_profile(profile.layers[layer], layer_prefix(layer), writer);
   }
@@ -155,6 +157,9 @@ Profile read_profile(const std::filesystem::path& path, const Model& model,
   }
   profile.tokens = number_within<int64_t>(gguf, "hearth.tokens", 0, int64_t{1} << 40);
   profile.dense_positions = number_within<int64_t>(gguf, "hearth.dense_positions", 0, 1 << 30);
+  if (gguf.metadata.contains("hearth.fitted_positions")) {
+    profile.fitted_positions = number_within<int64_t>(gguf, "hearth.fitted_positions", 0, 1 << 30);
+  }
   for (size_t layer = 0; layer < model.layers.size(); ++layer) {
     profile.layers.push_back(
         read_layer_profile(gguf, layer_prefix(layer), model.layers[layer].ffn));

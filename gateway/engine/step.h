@@ -18,8 +18,6 @@ struct Step {
     std::span<const uint32_t> pages;  // The sequence's KV pages, up to the last of these tokens.
     size_t outputs = 0;               // This many of the last tokens get logits.
     bool sparse = false;  // `choices` apply to its tokens, but for a profile's dense positions.
-    // Past the dense positions, its tokens take rows this much further down a table of positions.
-    size_t position_gap = 0;
   };
 
   std::vector<Slice> slices;

@@ -149,7 +149,7 @@ std::string activation_section(const PlanReport& report) {
 }
 
 std::string layer_row(const PlanReport::Layer& layer, double top, double height) {
-  constexpr double kMapWidth = 540;
+  constexpr double kMapWidth = 512;  // Whole units for each run, or seams would show.
   const std::vector<float> firing = layer.firing.empty() ? std::vector<float>{0.6F} : layer.firing;
   std::string row;
   const auto add = [&](std::string_view style, double from, double to, float rate) {

@@ -17,9 +17,13 @@ class Forecaster {
   SpeedForecast beside_baselines(const DeviceSplit& split, size_t budget,
                                  const Speeds& speeds) const {
     const auto baseline = [&](double hot_fraction) {
-      DeviceSplit fixed = dense_.with_fraction(budget, hot_fraction);
-      if (fixed.vram_bytes == 0) fixed = dense_.without_gpu(1);
-      return 1 / dense_.predict(fixed, speeds).seconds;
+      double best = 0;
+      for (const bool head_first : {false, true}) {
+        DeviceSplit fixed = dense_.with_fraction(budget, hot_fraction, head_first);
+        if (fixed.vram_bytes == 0) fixed = dense_.without_gpu(1);
+        best = std::max(best, 1 / dense_.predict(fixed, speeds).seconds);
+      }
+      return best;
     };
     return {budget, 1 / sparse_.predict(split, speeds).seconds, baseline(1), baseline(0)};
   }

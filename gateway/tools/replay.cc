@@ -12,12 +12,8 @@ void Replay::run(std::span<const int32_t> tokens, size_t first_position, Take ta
   std::iota(pages.begin(), pages.end(), first_page);
   for (size_t first = 0; first < tokens.size(); first += step_tokens) {
     const size_t count = std::min(step_tokens, tokens.size() - first);
-    const Step::Slice slice{tokens.subspan(first, count),
-                            first_position + first,
-                            pages,
-                            wants == Wants::kLogits ? count : 0,
-                            true,
-                            position_gap};
+    const Step::Slice slice{tokens.subspan(first, count), first_position + first, pages,
+                            wants == Wants::kLogits ? count : 0, true};
     take(first, count,
          runner.run({.slices = {slice}, .choices = choices, .observe = wants == Wants::kInputs}));
   }

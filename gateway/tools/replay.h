@@ -22,8 +22,7 @@ struct Replay {
   std::span<const LayerChoice> choices;
   size_t step_tokens = 1;
   Wants wants = Wants::kLogits;
-  size_t first_page = 0;    // The sequence's KV pages follow from there.
-  size_t position_gap = 0;  // As in Step.
+  size_t first_page = 0;  // The sequence's KV pages follow from there.
 };
 
 }  // namespace hearth

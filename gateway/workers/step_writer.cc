@@ -17,7 +17,8 @@ StepWriter::StepWriter(const SharedMemory& memory, const LinkLayout& layout, con
 
 void StepWriter::write(const Step& step) {
   if ((step.observe && !layout_.shape.observed) ||
-      (!step.choices.empty() && step.choices.size() != layout_.shape.layers)) {
+      (!step.choices.empty() &&
+       (plan_.options.profile == nullptr || step.choices.size() != layout_.shape.layers))) {
     fail(ErrorCode::kInternal, "a step does not suit the workers");
   }
   write_tokens(step);
@@ -36,7 +37,6 @@ void StepWriter::write(const Step& step) {
 
 void StepWriter::write_tokens(const Step& step) {
   const Profile* profile = plan_.options.profile.get();
-  const size_t dense_positions = profile != nullptr ? profile->dense_positions : kDensePositions;
   StepHeader header{};
   sparse_tokens_ = 0;
   for (const Step::Slice& slice : step.slices) {
@@ -48,11 +48,8 @@ void StepWriter::write_tokens(const Step& step) {
     for (size_t i = 0; i < slice.tokens.size(); ++i) {
       if (i + slice.outputs >= slice.tokens.size()) gpu_.outputs[header.outputs++] = header.tokens;
       const auto position = static_cast<uint32_t>(slice.first_position + i);
-      const bool sparse = slice.sparse && !step.choices.empty() && position >= dense_positions;
-      gpu_.tokens[header.tokens++] = {
-          slice.tokens[i], position, header.pages,
-          static_cast<uint32_t>(position + (position >= dense_positions ? slice.position_gap : 0)),
-          sparse ? 1U : 0U};
+      const bool sparse = slice.sparse && !step.choices.empty() && profile->selects_at(position);
+      gpu_.tokens[header.tokens++] = {slice.tokens[i], position, header.pages, sparse ? 1U : 0U};
       if (sparse) sparse_tokens_ = header.tokens;
     }
     std::ranges::copy(slice.pages, gpu_.pages.begin() + header.pages);

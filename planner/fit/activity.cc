@@ -67,8 +67,8 @@ std::vector<float> LayerBench::down_norms() const {
   return norms;
 }
 
-Outcome apply_choice(const Activity& activity, const Table& scores,
-                     const Thresholding& thresholding, const LayerChoice& choice) {
+NeuronRates count_rates(const Activity& activity, const Table& scores,
+                        const Thresholding& thresholding, const LayerChoice& choice) {
   const size_t neurons = activity.neurons();
   const bool predicts = choice.selector == Selector::kPredictor;
   const bool cuts = choice.selector == Selector::kThreshold;
@@ -76,26 +76,20 @@ Outcome apply_choice(const Activity& activity, const Table& scores,
   const auto passes = [&](float value, const std::vector<float>& weights, size_t i) {
     return cuts && !weights.empty() ? reaches(choice.threshold, value, weights[i]) : value != 0;
   };
-  Outcome outcome{{std::vector<float>(neurons), std::vector<float>(neurons)}};
-  size_t active = 0;
-  size_t found = 0;
+  NeuronRates counted{std::vector<float>(neurons), std::vector<float>(neurons)};
   for (size_t at = 0; at < leads.values.size();) {
     for (size_t i = 0; i < neurons; ++i, ++at) {
       const bool selected = predicts ? scores.values[at] > choice.threshold
                                      : passes(leads.values[at], thresholding.lead_weights, i);
       const bool large = passes(activity.value(at), thresholding.down_weights, i);
-      outcome.rates.selected[i] += static_cast<float>(selected);
-      outcome.rates.fired[i] += static_cast<float>(selected) * static_cast<float>(large);
-      active += static_cast<size_t>(large);
-      found += static_cast<size_t>(selected) * static_cast<size_t>(large);
+      counted.selected[i] += static_cast<float>(selected);
+      counted.fired[i] += static_cast<float>(selected) * static_cast<float>(large);
     }
   }
-  for (std::vector<float>* rates : {&outcome.rates.selected, &outcome.rates.fired}) {
+  for (std::vector<float>* rates : {&counted.selected, &counted.fired}) {
     for (float& rate : *rates) rate /= static_cast<float>(activity.tokens());
   }
-  if (predicts && active > 0)
-    outcome.recall = static_cast<double>(found) / static_cast<double>(active);
-  return outcome;
+  return counted;
 }
 
 }  // namespace hearth

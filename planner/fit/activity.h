@@ -46,14 +46,8 @@ class LayerBench {
   RowMatrix gate_, up_;
 };
 
-// How often each neuron is selected and fires under a choice, and the share of the active ones that
-// a predictor finds. `scores` is needed only for a predictor.
-struct Outcome {
-  NeuronRates rates;
-  double recall = 1;
-};
-
-Outcome apply_choice(const Activity& activity, const Table& scores,
-                     const Thresholding& thresholding, const LayerChoice& choice);
+// `scores` is needed only for a predictor.
+NeuronRates count_rates(const Activity& activity, const Table& scores,
+                        const Thresholding& thresholding, const LayerChoice& choice);
 
 }  // namespace hearth

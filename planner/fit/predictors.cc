@@ -31,10 +31,9 @@ size_t next_rank(size_t rank) { return rank + std::max(kGroup, std::bit_floor(ra
 
 // Every threshold that finds enough of the active neurons, the lowest first. Bin b holds the scores
 // above step b, up to and including the next step.
-std::vector<std::pair<Candidate, double>> score_ladder(const FfnSpec& ffn, const Activity& activity,
-                                                       const Table& scores,
-                                                       std::span<const float> down_norms,
-                                                       size_t rank) {
+std::vector<Candidate> score_ladder(const FfnSpec& ffn, const Activity& activity,
+                                    const Table& scores, std::span<const float> down_norms,
+                                    size_t rank) {
   struct Bin {
     double all = 0, active = 0, squares = 0;
   };
@@ -55,20 +54,20 @@ std::vector<std::pair<Candidate, double>> score_ladder(const FfnSpec& ffn, const
   for (const Bin& bin : bins) active += bin.active;
   const size_t own_bytes =
       info(kReduceType).bytes(rank * ffn.width()) + info(kExpandType).bytes(rank * ffn.neurons());
-  std::vector<std::pair<Candidate, double>> ladder;
+  std::vector<Candidate> ladder;
   Bin missed;
   for (size_t step = 1; step < kScoreBins; ++step) {
     const Bin& bin = bins[step - 1];
     missed = {missed.all + bin.all, missed.active + bin.active, missed.squares + bin.squares};
     const double recall = 1 - missed.active / std::max(active, 1.0);
-    if (recall < kLeastRecall || active == 0) break;
+    if (static_cast<float>(recall) < kLeastRecall || active == 0) break;
     const RowShares shares = RowShares::of(Selector::kPredictor, 1 - missed.all / total,
                                            (active - missed.active) / total);
-    ladder.push_back({{{Selector::kPredictor, kLowestScore + static_cast<float>(step) * kScoreStep},
-                       static_cast<float>(own_bytes + ffn_cost(ffn, shares, false)),
-                       static_cast<float>(shares.down),
-                       static_cast<float>(missed.squares / activity.tokens())},
-                      recall});
+    ladder.push_back({{Selector::kPredictor, kLowestScore + static_cast<float>(step) * kScoreStep},
+                      static_cast<float>(own_bytes + ffn_cost(ffn, shares, false)),
+                      static_cast<float>(shares.down),
+                      static_cast<float>(missed.squares / activity.tokens()),
+                      static_cast<float>(recall)});
   }
   return ladder;
 }
@@ -233,9 +232,9 @@ void fit_predictor(const PredictorJob& job, LayerFit& fit) {
     rank = std::min(next_rank(rank), most_rank);
     Scoring scoring(on_fit.at_rank(rank), job.activity.raw, reach, spreads.unstirred);
     const Table scores = scoring.apply(on_held_out.at_rank(rank));
-    for (const auto& [candidate, recall] :
+    for (const Candidate& candidate :
          score_ladder(ffn, held_out, scores, weighed.down_weights, rank)) {
-      if (recall < kUsualRecall || candidate.cost >= best_cost) continue;
+      if (candidate.recall < kUsualRecall || candidate.cost >= best_cost) continue;
       best_cost = candidate.cost;
       best_rank = rank;
     }
@@ -245,7 +244,7 @@ void fit_predictor(const PredictorJob& job, LayerFit& fit) {
 
   fit.profile.predictor = store_predictor(job, low_rank, at_mean, *best_scoring, best_rank);
   const Table scores = job.bench.scores(fit.profile.predictor, job.held_out);
-  for (const auto& [candidate, recall] :
+  for (const Candidate& candidate :
        score_ladder(ffn, held_out, scores, weighed.down_weights, best_rank)) {
     if (candidate.cost < fit.candidates[0].cost) fit.candidates.push_back(candidate);
   }

@@ -42,6 +42,7 @@ void Calibration::size(StepRunner& runner, const Plan& plan, double seconds,
   state.rates = {time_a_token(runner, plan),
                  std::max(measure_product_rate(pool), measure_product_rate(pool))};
   WorkLimits limits{seconds, std::min(kDefaultDiskBytes, folder_.free_bytes() / 2), tokens};
+  if (model_.positions.present()) limits.positions = sequence_length_;
   if (given_ != nullptr) limits.text_tokens = given_->tokens.size();
   state.sizes = size_work(model_, state.rates, limits);
   if (tokens > state.sizes.tokens)
@@ -82,7 +83,7 @@ WorkProgress& Calibration::gather(WorkerOptions workers, double seconds,
     return progress;
   }
   const auto unfinished = [&] {
-    return given_ == nullptr && state.observed_passages == 0 &&
+    return given_ == nullptr && state.held_out_passages == 0 &&
            count_tokens(state.passages) < state.sizes.tokens;
   };
   if (unfinished()) progress.begin("writing text");
@@ -91,6 +92,7 @@ WorkProgress& Calibration::gather(WorkerOptions workers, double seconds,
                    [&](size_t count) { progress.advance(writing_each * count); });
     folder_.save();
   }
+  if (state.held_out_passages == 0) divide_text();
   observe(*group, group->plan());
   return progress;
 }
@@ -104,9 +106,8 @@ void Calibration::observe(StepRunner& runner, const Plan& plan) {
   size_t token = count_tokens(passages.subspan(start, state.observed_passages - start));
   progress_->skip(each * token);
   progress_->begin("observing the neurons");
-  Replay replay{runner, {}, plan.limits.step_tokens, Replay::Wants::kInputs};
+  const Replay replay{runner, {}, plan.limits.step_tokens, Replay::Wants::kInputs};
   for (Stopwatch since_save; state.observed_passages < passages.size();) {
-    replay.position_gap = position_gap(model_, passages, state.observed_passages);
     replay.run(passages[state.observed_passages], 0,
                [&](size_t /*first*/, size_t count, const StepResult& result) {
                  folder_.write_inputs(std::exchange(token, token + count), result.observed);
@@ -119,14 +120,29 @@ void Calibration::observe(StepRunner& runner, const Plan& plan) {
   }
 }
 
-std::span<const Passage> Calibration::held_out() const {
-  const std::span<const Passage> passages = folder_.state.passages;
+void Calibration::divide_text() {
+  WorkState& state = folder_.state;
+  const std::vector<Passage> passages = std::move(state.passages);
   size_t count = 1;
   for (size_t tokens = passages[0].size();
-       count + 1 < passages.size() && tokens < folder_.state.sizes.held_out; ++count) {
+       count + 1 < passages.size() && tokens < state.sizes.held_out; ++count) {
     tokens += passages[count].size();
   }
-  return passages.first(count);
+  state.passages.clear();
+  for (const auto part : {std::span(passages).first(count), std::span(passages).subspan(count)}) {
+    state.held_out_passages = state.passages.size();
+    std::ranges::copy(model_.positions.present() ? join_passages(part, sequence_length_)
+                                                 : std::vector(part.begin(), part.end()),
+                      std::back_inserter(state.passages));
+  }
+}
+
+std::span<const Passage> Calibration::held_out() const {
+  return std::span(folder_.state.passages).first(folder_.state.held_out_passages);
+}
+
+size_t Calibration::fitted_positions() const {
+  return folder_.state.passages[held_out().size()].size();
 }
 
 size_t Calibration::first_observed() const {
@@ -148,6 +164,10 @@ Table Calibration::inputs(size_t layer, size_t first_passage, size_t end_passage
 
 Table Calibration::fit_inputs(size_t layer) const {
   return inputs(layer, held_out().size(), folder_.state.passages.size());
+}
+
+Table Calibration::all_inputs(size_t layer) const {
+  return inputs(layer, first_observed(), folder_.state.passages.size());
 }
 
 Table Calibration::held_out_inputs(size_t layer) const {

@@ -1,5 +1,7 @@
 #include "gateway/tools/prepare/layer_work.h"
 
+#include <algorithm>
+
 #include "planner/fit/predictors.h"
 #include "planner/fit/thresholds.h"
 
@@ -56,23 +58,24 @@ std::vector<LayerFit> fit_layers(const Model& model, const Calibration& calibrat
   return fits;
 }
 
-void count_firing(const Model& model, const Calibration& calibration, size_t threads,
-                  WorkProgress& progress, Profile& profile) {
+void count_firing(const Model& model, const Calibration& calibration,
+                  std::span<const LayerFit> fits, size_t threads, WorkProgress& progress,
+                  Profile& profile) {
   ThreadPool pool(threads);
   progress.begin("counting how often each neuron fires");
   for (size_t layer = 0; layer < model.layers.size(); ++layer) {
     const LayerProfile& fitted = profile.layers[layer];
     const bool predicts = fitted.predictor.rank() > 0;
     const LayerBench bench(model.layers[layer].ffn, pool);
-    const Table inputs =
-        predicts ? calibration.held_out_inputs(layer) : calibration.fit_inputs(layer);
+    const Table inputs = calibration.all_inputs(layer);
     const Activity activity = bench.activity(inputs);
     const Table scores = predicts ? bench.scores(fitted.predictor, inputs) : Table();
     pool.run(profile.modes.size(), [&](size_t i, size_t /*slot*/) {
       Mode& mode = profile.modes[i];
-      Outcome outcome = apply_choice(activity, scores, fitted.thresholding, mode.choices[layer]);
-      mode.rates.push_back(std::move(outcome.rates));
-      mode.recalls.push_back(outcome.recall);
+      const LayerChoice& choice = mode.choices[layer];
+      mode.rates.push_back(count_rates(activity, scores, fitted.thresholding, choice));
+      mode.recalls.push_back(
+          std::ranges::find(fits[layer].candidates, choice, &Candidate::choice)->recall);
     });
     progress.advance(calibration.times().counting / model.layers.size());
   }

@@ -12,7 +12,8 @@ std::vector<LayerFit> fit_layers(const Model& model, const Calibration& calibrat
                                  const WorkFolder& folder, size_t threads, WorkProgress& progress);
 
 // Fills in the rates and recalls that follow from each mode's choices.
-void count_firing(const Model& model, const Calibration& calibration, size_t threads,
-                  WorkProgress& progress, Profile& profile);
+void count_firing(const Model& model, const Calibration& calibration,
+                  std::span<const LayerFit> fits, size_t threads, WorkProgress& progress,
+                  Profile& profile);
 
 }  // namespace hearth

@@ -1,8 +1,6 @@
 #include "gateway/tools/prepare/passages.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numbers>
 #include <set>
 #include <unordered_set>
 
@@ -35,12 +33,19 @@ size_t count_tokens(std::span<const Passage> passages) {
   return count;
 }
 
-size_t position_gap(const Model& model, std::span<const Passage> passages, size_t passage) {
-  if (!model.positions.present()) return 0;
-  // Multiples of the golden ratio cover the range evenly in any run of them.
-  const double middle = std::fmod(passage * std::numbers::phi, 1.0) * model.positions.rows;
-  const auto length = static_cast<double>(passages[passage].size());
-  return static_cast<size_t>(std::clamp(middle - length / 2, 0.0, model.positions.rows - length));
+size_t sequence_length(const Model& model, size_t context) {
+  return model.positions.present() ? context : std::min(context, kLongestPassage);
+}
+
+std::vector<Passage> join_passages(std::span<const Passage> passages, size_t length) {
+  std::vector<Passage> joined;
+  for (const Passage& passage : passages) {
+    if (joined.empty() || joined.back().size() == length) joined.emplace_back();
+    Passage& last = joined.back();
+    last.insert(last.end(), passage.begin(),
+                passage.begin() + std::min(passage.size(), length - last.size()));
+  }
+  return joined;
 }
 
 TokenizedText::TokenizedText(const Tokenizer& tokenizer, std::string_view text, size_t vocabulary)

@@ -15,9 +15,13 @@ inline constexpr size_t kLongestPassage = 256;
 
 size_t count_tokens(std::span<const Passage> passages);
 
-// As in Step. Each learned position adds a direction of its own to a layer's inputs, which a
-// predictor must have seen. So short passages are spread over the whole table.
-size_t position_gap(const Model& model, std::span<const Passage> passages, size_t passage);
+// The length of the sequences that passages run in. Each learned position adds a direction of its
+// own to a layer's inputs, so such a model must be seen at all of them; for others, a passage will
+// do.
+size_t sequence_length(const Model& model, size_t context);
+
+// End to end, in sequences of this length. What overhangs one is dropped.
+std::vector<Passage> join_passages(std::span<const Passage> passages, size_t length);
 
 // A text's tokens, with what the model puts before any text kept apart.
 struct TokenizedText {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/arithmetic.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
 #include "common/model/profile_file.h"
@@ -16,25 +17,24 @@ namespace {
 
 constexpr size_t kLeastContext = 16;
 
-// Room for a batch of passages, within a bound on the KV cache.
-WorkerOptions for_passages(WorkerOptions workers, const Model& model) {
+// Room for a batch of passages, within a bound on the KV cache, and for one sequence of `length`.
+WorkerOptions for_passages(WorkerOptions workers, const Model& model, size_t length) {
   constexpr size_t kCacheBytes = size_t{1536} << 20;
-  workers.context = std::min(kLongestPassage, workers.context_for(model));
-  if (workers.context < kLeastContext) {
-    bad_input("a context of {} is too short to calibrate in; it takes {}", workers.context,
-              kLeastContext);
+  if (length < kLeastContext) {
+    bad_input("a context of {} is too short to calibrate in; it takes {}", length, kLeastContext);
   }
-  workers.sequences = std::clamp<size_t>(
+  workers.context = std::min(kLongestPassage, length);
+  const size_t batch = std::clamp<size_t>(
       kCacheBytes / (workers.context * model.kv_bytes_per_token()), 4, kMaxSequences);
+  workers.sequences = std::max(batch, ceil_div(length, workers.context));
   workers.threads = workers.thread_count();
   return workers;
 }
 
-std::string settings_digest(const Profile& profile, const WorkerOptions& workers,
-                            const PrepareOptions& options) {
+std::string settings_digest(const Profile& profile, size_t length, const PrepareOptions& options) {
   return Digest()
       .add(fmt::format("{} {} {} {} {} {} {} ", HEARTH_VERSION, profile.fingerprint,
-                       profile.quant ? info(*profile.quant).name : "", workers.context,
+                       profile.quant ? info(*profile.quant).name : "", length,
                        options.tokens.value_or(0), options.minutes,
                        options.calibration.has_value()))
       .add(options.calibration.value_or(""))
@@ -65,6 +65,7 @@ void choose_modes(const Model& model, WorkerOptions workers, std::span<const Lay
   }
   workers.profile = draft;
   workers.sequences = 1;
+  workers.context = std::ranges::max(calibration.held_out(), {}, &Passage::size).size();
   progress.begin("measuring each layer's sensitivity");
   const auto group = start_workers(workers, model, {});
   const auto advance = [&](size_t tokens) {
@@ -88,7 +89,9 @@ void choose_modes(const Model& model, WorkerOptions workers, std::span<const Lay
 
 Prepared prepare_profile(const Model& model, const TextModel& text, WorkerOptions workers,
                          const PrepareOptions& options) {
-  workers = for_passages(std::move(workers), model);
+  const size_t length =
+      sequence_length(model, std::min(workers.context_for(model), kMaxSequences * kLongestPassage));
+  workers = for_passages(std::move(workers), model, length);
   std::optional<TokenizedText> given;
   if (options.calibration) {
     check_calibration(given.emplace(text.tokenizer, *options.calibration, model.vocabulary),
@@ -106,18 +109,24 @@ Prepared prepare_profile(const Model& model, const TextModel& text, WorkerOption
   if (std::optional<Profile> found = to_keep()) return {path, *std::move(found)};
   std::error_code reported_next;
   if (!options.output) std::filesystem::create_directories(path.parent_path(), reported_next);
-  WorkFolder folder(path, model, settings_digest(profile, workers, options));
+  WorkFolder folder(path, model, settings_digest(profile, length, options));
   // The run that we waited for may have written it.
   if (std::optional<Profile> found = to_keep()) return {path, *std::move(found)};
 
-  Calibration calibration(model, text, given ? &*given : nullptr, folder);
+  Calibration calibration(model, text, given ? &*given : nullptr, length, folder);
   WorkProgress& progress = calibration.gather(workers, 60 * options.minutes, options.tokens);
   profile.tokens = count_tokens(folder.state.passages);
   const std::vector<LayerFit> fits =
       fit_layers(model, calibration, folder, workers.threads, progress);
   for (const LayerFit& fit : fits) profile.layers.push_back(fit.profile);
+  if (model.positions.present() && folder.state.sizes.most_rank > 0 &&
+      calibration.fitted_positions() < model.context_limit) {
+    profile.fitted_positions = calibration.fitted_positions();
+    log::warn("the text reached only position {}, so later tokens will run every neuron",
+              *profile.fitted_positions);
+  }
   choose_modes(model, workers, fits, calibration, folder, progress, profile);
-  count_firing(model, calibration, workers.threads, progress, profile);
+  count_firing(model, calibration, fits, workers.threads, progress, profile);
 
   profile.keep_only({{Quality::kBalanced, Quality::kFast}});
   AtomicFile file(path, folder.path());

@@ -45,10 +45,7 @@ void Trials::for_each_logits(
     std::span<const LayerChoice> choices, size_t passage, size_t tokens,
     FunctionRef<void(size_t position, std::span<const float> logits)> take) {
   const size_t vocabulary = plan_.model.vocabulary;
-  const Replay replay{.runner = runner_,
-                      .choices = choices,
-                      .step_tokens = std::min(kMaxSequences, plan_.limits.step_tokens),
-                      .position_gap = position_gap(plan_.model, held_out_, passage)};
+  const Replay replay{runner_, choices, std::min(kMaxSequences, plan_.limits.step_tokens)};
   replay.run(std::span(held_out_[passage]).first(tokens), 0,
              [&](size_t first, size_t count, const StepResult& result) {
                pool_.run(count, [&](size_t i, size_t /*slot*/) {
@@ -58,8 +55,8 @@ void Trials::for_each_logits(
              });
 }
 
-double Trials::total_divergence(std::span<const LayerChoice> choices, size_t passage,
-                                size_t tokens) {
+std::vector<double> Trials::divergences(std::span<const LayerChoice> choices, size_t passage,
+                                        size_t tokens) {
   std::vector<PackedLogits>& exact = exact_[passage];
   if (exact.empty()) {
     exact.resize(held_out_[passage].size());
@@ -67,11 +64,11 @@ double Trials::total_divergence(std::span<const LayerChoice> choices, size_t pas
       exact[position] = PackedLogits(logits);
     });
   }
-  std::vector<double> divergences(tokens);
+  std::vector<double> each(tokens);
   for_each_logits(choices, passage, tokens, [&](size_t position, std::span<const float> logits) {
-    divergences[position] = kl_divergence(exact[position].unpacked(), logits);
+    each[position] = kl_divergence(exact[position].unpacked(), logits);
   });
-  return std::accumulate(divergences.begin(), divergences.end(), 0.0);
+  return each;
 }
 
 Divergence Trials::measure(std::span<const LayerChoice> choices, Text text) {
@@ -81,15 +78,20 @@ Divergence Trials::measure(std::span<const LayerChoice> choices, Text text) {
   std::map<std::string, Divergence>& known = folder_.state.trials;
   if (known.contains(key)) return known[key];
 
-  // The dense positions would only make the mean look better than a long text's.
-  const size_t dense = plan_.options.profile->dense_positions;
   std::vector<PassageTotal> totals;
   size_t left = sample ? folder_.state.sizes.probe_tokens : SIZE_MAX;
+  const size_t most = sample ? std::max(kSampledTokens, left / held_out_.size()) : SIZE_MAX;
   for (size_t passage = 0; passage < held_out_.size() && left > kSampledTokens / 2; ++passage) {
-    const size_t tokens = std::min(held_out_[passage].size(), sample ? kSampledTokens : left);
-    totals.push_back(
-        {total_divergence(choices, passage, tokens), static_cast<double>(tokens - dense)});
-    left -= std::min(left, tokens);
+    const std::vector<double> each =
+        divergences(choices, passage, std::min(held_out_[passage].size(), most));
+    // The dense positions would only make the mean look better than a long text's.
+    for (size_t first = kDensePositions; first < each.size(); first += kLongestPassage) {
+      const auto part =
+          std::span(each).subspan(first, std::min(kLongestPassage, each.size() - first));
+      totals.push_back(
+          {std::accumulate(part.begin(), part.end(), 0.0), static_cast<double>(part.size())});
+    }
+    left -= std::min(left, each.size());
   }
   known[key] = summarize(totals);
   folder_.save();

@@ -21,7 +21,8 @@ class Trials final : public Evaluator {
   // Calls `take` for each of the first tokens of a passage, on any thread.
   void for_each_logits(std::span<const LayerChoice> choices, size_t passage, size_t tokens,
                        FunctionRef<void(size_t position, std::span<const float> logits)> take);
-  double total_divergence(std::span<const LayerChoice> choices, size_t passage, size_t tokens);
+  std::vector<double> divergences(std::span<const LayerChoice> choices, size_t passage,
+                                  size_t tokens);
 
   StepRunner& runner_;
   const Plan& plan_;

@@ -17,8 +17,8 @@ namespace hearth {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkRates, token_seconds, products_per_second)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkSizes, tokens, held_out, probe_tokens, bands, most_rank)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Divergence, mean, standard_error)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkState, settings, rates, sizes, passages, observed_passages,
-                                   trials)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkState, settings, rates, sizes, passages, held_out_passages,
+                                   observed_passages, trials)
 
 namespace {
 
@@ -27,7 +27,7 @@ namespace fs = std::filesystem;
 constexpr const char* kLockName = "hearth-lock";
 constexpr const char* kStateName = "hearth-state";
 constexpr const char* kInputsName = "hearth-inputs";
-constexpr size_t kCandidateFloats = 5;
+constexpr size_t kCandidateFloats = 6;
 
 std::optional<WorkState> read_state(const fs::path& path) {
   try {
@@ -139,9 +139,9 @@ fs::path WorkFolder::fit_path(size_t layer) const {
 
 void WorkFolder::write_fit(size_t layer, const LayerFit& fit) const {
   std::vector<float> numbers;
-  for (const auto& [choice, cost, fired, error] : fit.candidates) {
-    numbers.insert(numbers.end(),
-                   {static_cast<float>(choice.selector), choice.threshold, cost, fired, error});
+  for (const auto& [choice, cost, fired, error, recall] : fit.candidates) {
+    numbers.insert(numbers.end(), {static_cast<float>(choice.selector), choice.threshold, cost,
+                                   fired, error, recall});
   }
   SealedGgufWriter writer;
   write_layer_profile(fit.profile, "", writer);
@@ -164,7 +164,7 @@ std::optional<LayerFit> WorkFolder::read_fit(size_t layer) const {
   for (const float* at = numbers.data(); at < numbers.data() + numbers.size();
        at += kCandidateFloats) {
     fit.candidates.push_back(
-        {{static_cast<Selector>(std::lround(at[0])), at[1]}, at[2], at[3], at[4]});
+        {{static_cast<Selector>(std::lround(at[0])), at[1]}, at[2], at[3], at[4], at[5]});
   }
   return fit;
 }

@@ -18,6 +18,7 @@ struct WorkState {
   WorkRates rates;
   WorkSizes sizes;  // With no tokens until the work is sized.
   std::vector<Passage> passages;
+  size_t held_out_passages = 0;  // The first ones. 0 until the text is complete.
   size_t observed_passages = 0;
   std::map<std::string, Divergence> trials;  // By a digest of what was tried.
 };

@@ -73,8 +73,7 @@ WorkTimes::WorkTimes(const Model& model, const WorkSizes& sizes, const WorkRates
   reference = sizes.held_out * rates.token_seconds;
   probing = sizes.bands * sizes.probe_tokens * rates.token_seconds;
   checking = 2 * kUsualTrials * reference;
-  counting = layers * sample(sizes.most_rank > 0 ? sizes.held_out : fit_tokens) /
-             rates.products_per_second;
+  counting = layers * sample(sizes.observed()) / rates.products_per_second;
 }
 
 WorkSizes size_work(const Model& model, const WorkRates& rates, const WorkLimits& limits) {
@@ -87,13 +86,15 @@ WorkSizes size_work(const Model& model, const WorkRates& rates, const WorkLimits
       sizes.most_rank = sizes.most_rank * 3 / 4;
     return sizes;
   };
+  const size_t least =
+      std::max(kLeastDefaultTokens, gets_predictors(model) ? 2 * limits.positions : 0);
   const size_t ample = gets_predictors(model) ? kAmpleForPredictors : kAmpleForThresholds;
   WorkSizes sizes =
       within_time(std::min(limits.tokens.value_or(ample), limits.text_tokens.value_or(SIZE_MAX)));
-  while (!limits.tokens && sizes.tokens > kLeastDefaultTokens &&
+  while (!limits.tokens && sizes.tokens > least &&
          (times(sizes).total() > limits.seconds ||
           observed_bytes(model, sizes.observed()) > limits.disk_bytes)) {
-    sizes = within_time(std::max(kLeastDefaultTokens, sizes.tokens * 15 / 16));
+    sizes = within_time(std::max(least, sizes.tokens * 15 / 16));
   }
   return sizes;
 }

@@ -41,6 +41,7 @@ struct WorkLimits {
   size_t disk_bytes = 0;
   std::optional<size_t> tokens;       // As the user fixed them.
   std::optional<size_t> text_tokens;  // In the user's text. If absent, the model writes it.
+  size_t positions = 0;  // Learned ones, which the text for fitting predictors should cover.
 };
 
 // The most that is of use within the limits, but never too little to check a budget on.

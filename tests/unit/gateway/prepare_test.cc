@@ -45,15 +45,11 @@ TEST(WorkSizes, FitTheTimeAndTheDisk) {
   }
 }
 
-TEST(Passages, ReachEveryLearnedPositionAndNoOther) {
-  const Model model = open_model({.synthetic_shape = "opt-6.7b"});
-  const std::vector<Passage> passages(24, Passage(256));
-  std::vector<bool> seen(model.context_limit);
-  for (size_t i = 0; i < passages.size(); ++i) {
-    for (size_t position = 0; position < 256; ++position)
-      seen.at(position + position_gap(model, passages, i)) = true;
-  }
-  EXPECT_EQ(std::ranges::count(seen, false), 0);
+TEST(Passages, AreJoinedUpToTheLastLearnedPosition) {
+  EXPECT_EQ(sequence_length(open_model({.synthetic_shape = "opt-6.7b"}), 2048), 2048);
+  EXPECT_EQ(sequence_length(open_model({.synthetic_shape = "7b"}), 2048), kLongestPassage);
+  const std::vector<Passage> passages = {{1, 2, 3}, {4, 5, 6}, {7, 8}};
+  EXPECT_EQ(join_passages(passages, 5), (std::vector<Passage>{{1, 2, 3, 4, 5}, {7, 8}}));
 }
 
 }  // namespace

@@ -20,6 +20,7 @@ class Steps : public testing::Test {
 
   void write(double hot_fraction, size_t token_count, std::span<const LayerChoice> choices = {}) {
     plan = plan_for(hot_fraction);
+    plan.options.profile = std::make_shared<Profile>(Profile{.fitted_positions = 20});
     layout.emplace(plan.link);
     memory.emplace(SharedMemory::create(layout->bytes));
     const std::vector<int32_t> tokens(token_count);
@@ -79,6 +80,11 @@ TEST_F(Steps, EachLayerGetsItsSelectorOnceATokenIsPastTheDensePositions) {
   EXPECT_EQ(gpu_commands(1)[3].first_neuron, neurons.hot.size() + neurons.cold[0].size());
   EXPECT_EQ(gpu_commands(2)[1].selector, Selector::kThreshold);
   EXPECT_EQ(cpu_commands(1)[2].threshold, 2);
+
+  write(0.3, 24, choices);
+  const GpuChannel channel(*memory, *layout);
+  for (size_t i = 0; i < 24; ++i)
+    EXPECT_EQ(channel.tokens[i].sparse, i >= kDensePositions && i < 20) << i;
 }
 
 TEST_F(Steps, ALayerWithNoColdNeuronsCrossesNoLink) {

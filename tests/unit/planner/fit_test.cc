@@ -74,8 +74,7 @@ TEST(Thresholds, EachCandidateSaysWhatItsChoiceDoes) {
     return std::accumulate(rates.begin(), rates.end(), 0.0) / rates.size();
   };
   for (const Candidate& candidate : fit.candidates) {
-    const NeuronRates rates =
-        apply_choice(activity, {}, fit.profile.thresholding, candidate.choice).rates;
+    const NeuronRates rates = count_rates(activity, {}, fit.profile.thresholding, candidate.choice);
     ASSERT_NEAR(mean(rates.fired), candidate.fired, 1e-6);
     ASSERT_NEAR(ffn_cost(ffn, {1, mean(rates.selected), mean(rates.fired)}, false) / candidate.cost,
                 1, 1e-6);
