@@ -118,6 +118,8 @@ void AtomicFile::commit() {
   descriptor_.close();
 }
 
+void check_writable(const std::filesystem::path& path) { const AtomicFile trial(path); }
+
 void write_file_atomically(const std::filesystem::path& path, std::string_view content) {
   AtomicFile file(path);
   file.append(content);

@@ -86,6 +86,9 @@ class AtomicFile {
   Descriptor descriptor_;
 };
 
+// Bad input if write_file_atomically() could not write there.
+void check_writable(const std::filesystem::path& path);
+
 void write_file_atomically(const std::filesystem::path& path, std::string_view content);
 
 // Takes an exclusive lock on `path`, which it creates with its folder, until the result is closed.

@@ -106,19 +106,16 @@ std::string plan_as_text(const PlanReport& report) {
 
 void plan_command(const CommonArguments& common, const PlanArguments& arguments) {
   if (arguments.card) find_card(*arguments.card);  // Before any download.
-  std::optional<AtomicFile> page;
+  if (arguments.html_file) check_writable(*arguments.html_file);
   WorkerOptions options = locate_either(common);
   const Model model = open_with_profile(common, options);
-  if (arguments.html_file) page.emplace(*arguments.html_file);
   const Setting setting = find_setting(arguments, options, model);
-  PlanReport report = make_plan_report(options, model, setting.hardware, page.has_value());
+  PlanReport report =
+      make_plan_report(options, model, setting.hardware, arguments.html_file.has_value());
   report.hardware = setting.description;
   report.model_name =
       common.model.empty() ? "the " + options.source.synthetic_shape + " shape" : common.model;
-  if (page) {
-    page->append(plan_page(report));
-    page->commit();
-  }
+  if (arguments.html_file) write_file_atomically(*arguments.html_file, plan_page(report));
   print(common.json ? plan_as_json(report).dump() + "\n" : plan_as_text(report));
 }
 

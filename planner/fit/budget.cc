@@ -11,10 +11,11 @@ namespace {
 // Selecting has costs that bytes do not show, so it must save this much of a layer's FFN.
 constexpr double kLeastSaving = 0.04;
 
-// How much more KL other text may give. A licence and a book of quotations gave up to 0.22 more
-// with thresholds, and 0.7 with predictors, which are fitted to the calibration's covariance.
+// How much more KL other text may give. With thresholds, the most seen was 0.22 more. Predictors
+// are fitted to the calibration's covariance, and gave up to 2.8 more on encyclopedia text with
+// spaces around its punctuation; but for them a wide margin costs only a few percent of the bytes.
 constexpr double kOtherTextExcess = 0.25;
-constexpr double kOtherTextExcessWithPredictors = 1.2;
+constexpr double kOtherTextExcessWithPredictors = 3.5;
 
 const Candidate& probe_of(const LayerFit& fit) {
   constexpr float kFiredShare = 0.25F;

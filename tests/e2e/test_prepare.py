@@ -373,3 +373,19 @@ def test_bench_reads_less_at_each_quality(prepared):
     assert exact > balanced > fast
     no_skip, exact = bytes_read("relu", "--no-skip"), bytes_read("relu", "--quality", "exact")
     assert no_skip > exact > bytes_read("relu")
+
+
+def test_predictors_apply_only_at_the_learned_positions_that_the_text_reached(prepared, tmp_path):
+    made, output = prepared("relu"), tmp_path / "short"
+    assert "hearth.fitted_positions" not in made.profile.keys
+    done = hearth("prepare", made.path, "--calibration", made.text_file, *LITTLE, "-o", output)
+    reached = Profile.read(output).keys["hearth.fitted_positions"]
+    assert 128 <= reached < 256
+    assert f"only position {reached}" in done.stderr
+
+    def bytes_per_token(prompt, name):
+        options = ("-p", prompt, "-n", 4, "--profile", output, "--quality", name)
+        return hearth_json("bench", made.path, *options)["bytes_per_token"]
+
+    assert bytes_per_token(reached - 4, "fast") < bytes_per_token(reached - 4, "exact")
+    assert bytes_per_token(reached, "fast") == bytes_per_token(reached, "exact")

@@ -52,7 +52,8 @@ TokenizedText::TokenizedText(const Tokenizer& tokenizer, std::string_view text, 
     : tokens(tokenizer.encode(text, {.add_special = false})) {
   const std::vector<int32_t> plain = tokenizer.encode("a", {.add_special = false});
   opening = tokenizer.encode("a");
-  opening.erase(std::ranges::search(opening, plain).begin(), opening.end());
+  opening.erase(std::search(opening.begin(), opening.end(), plain.begin(), plain.end()),
+                opening.end());
   if (!tokens.empty()) check_prompt(passage(0, tokens.size()), {vocabulary, SIZE_MAX});
 }
 

@@ -97,7 +97,7 @@ Prepared prepare_profile(const Model& model, const TextModel& text, WorkerOption
     check_calibration(given.emplace(text.tokenizer, *options.calibration, model.vocabulary),
                       options.calibration_name);
   }
-  if (options.output && !options.if_missing) AtomicFile{*options.output};
+  if (options.output && !options.if_missing) check_writable(*options.output);
   Profile profile{.fingerprint = find_fingerprint(model, workers.threads),
                   .quant = workers.source.quant};
   const std::filesystem::path path =

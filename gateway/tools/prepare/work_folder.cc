@@ -42,7 +42,7 @@ std::optional<WorkState> read_state(const fs::path& path) {
 
 WorkFolder::WorkFolder(const fs::path& profile, const Model& model, const std::string& settings)
     : state{.settings = settings}, model_(model), path_(profile.string() + ".work") {
-  AtomicFile{profile};
+  check_writable(profile);
   lock_ = lock_file(path_ / kLockName, "waiting for another `hearth prepare` of this profile");
   if (std::optional<WorkState> earlier = read_state(path_ / kStateName);
       earlier && earlier->settings == settings) {
