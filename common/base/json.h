@@ -13,6 +13,8 @@ using Json = nlohmann::json;
 // copies or prints it, is bad input. `name` is for the error.
 Json parse_json_object(std::string_view text, std::string_view name);
 
+// The same for a file, which may also hold the `NaN`, `Infinity` and `-Infinity` that Python
+// writes.
 Json read_json_object(const std::filesystem::path& path);
 
 // Throws Json::exception for a negative number or a float, which get() would cast.

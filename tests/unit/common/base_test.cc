@@ -49,6 +49,24 @@ TEST(JsonObject, DeepNestingIsRefusedButBracketsInStringsAreNot) {
   EXPECT_EQ(parse_json_object("{\"a\":\"\\\"" + brackets + "\"}", "x")["a"], "\"" + brackets);
 }
 
+TEST(JsonObject, OnlyAFileMayHoldPythonsNumbers) {
+  const TemporaryFolder folder;
+  const auto read = [&](std::string_view text) {
+    write_file_atomically(folder.path() / "x", text);
+    return read_json_object(folder.path() / "x");
+  };
+  const std::string text = R"({"a": [Infinity,-Infinity], "b": {"c":NaN}, "NaN": "\\\" NaN"})";
+  const Json json = read(text);
+  EXPECT_EQ(json["a"], Json({INFINITY, -INFINITY}));
+  EXPECT_TRUE(std::isnan(json["b"]["c"].get<double>()));
+  EXPECT_EQ(json["NaN"], "\\\" NaN");
+  EXPECT_TRUE(fails_with(ErrorCode::kBadInput, {"byte 8"}, [&] { parse_json_object(text, "x"); }));
+  EXPECT_TRUE(fails_with(ErrorCode::kBadInput, {"byte 10"}, [&] { read(R"({"a":NaN,})"); }));
+  for (const char* wrong : {R"({"a":1NaN})", R"({"a":-NaN})", R"({"a":NaN.5})", "{NaN:1}"}) {
+    EXPECT_TRUE(fails_with(ErrorCode::kBadInput, {"not valid"}, [&] { read(wrong); })) << wrong;
+  }
+}
+
 TEST(Files, AFailedAtomicWriteLeavesNothing) {
   const TemporaryFolder folder;
   std::filesystem::create_directory(folder.path() / "taken");
