@@ -8,6 +8,8 @@ list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE object
 add_library(hearth_cpu_worker STATIC ${objects})
 add_library(Hearth::cpu_worker ALIAS hearth_cpu_worker)
 add_dependencies(hearth_cpu_worker ${parts})
+# It compiles nothing more, and so a build of the programs alone can be installed.
+add_dependencies(hearth-cpu-worker hearth_cpu_worker)
 set_target_properties(hearth_cpu_worker PROPERTIES EXPORT_NAME cpu_worker LINKER_LANGUAGE CXX)
 target_compile_features(hearth_cpu_worker INTERFACE cxx_std_20)
 target_include_directories(hearth_cpu_worker INTERFACE
