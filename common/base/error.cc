@@ -36,7 +36,8 @@ std::string printable(std::string_view text) {
     const auto lead = static_cast<unsigned char>(text[0]);
     if (prefix.kind != Utf8Prefix::Kind::kCharacter) {
       line += '?';
-    } else if (lead < 0x20 || lead == 0x7F) {
+    } else if (lead < 0x20 || lead == 0x7F || (lead == 0xC2 && (text[1] & 0xE0) == 0x80)) {
+      // The last are U+0080 to U+009F, which some terminals obey too.
       line += ' ';
     } else {
       line += text.substr(0, prefix.bytes);

@@ -1,5 +1,5 @@
 hearth_library(hearth_hub
-  SOURCES cache.cc client.cc download.cc gguf_choice.cc http.cc hub.cc listing.cc names.cc
-          options.cc partial_blob.cc progress.cc selection.cc url.cc
+  SOURCES backoff.cc cache.cc client.cc download.cc gguf_choice.cc http.cc hub.cc listing.cc
+          names.cc options.cc partial_blob.cc progress.cc selection.cc url.cc
   PUBLIC hearth_base
   PRIVATE CURL::libcurl)

@@ -1,12 +1,10 @@
 #include "gateway/hub/client.h"
 
-#include <algorithm>
-#include <thread>
-
 #include "common/base/ascii.h"
 #include "common/base/digest.h"
 #include "common/base/error.h"
 #include "common/base/log.h"
+#include "gateway/hub/backoff.h"
 #include "gateway/hub/names.h"
 
 namespace hearth::hub {
@@ -37,26 +35,6 @@ std::string next_link(std::string_view links) {
 }
 
 }  // namespace
-
-Backoff::Backoff(const HubOptions& options, std::string subject, int retries)
-    : options_(options), subject_(std::move(subject)), retries_(retries) {}
-
-void Backoff::after_failure(const HttpResponse& response) {
-  const std::string reason = fmt::format(
-      "{} from {}: {}", subject_, response.url.origin,
-      response.failure.empty() ? fmt::format("HTTP {}", response.status) : response.failure);
-  if (failures_ >= retries_) {
-    fail(ErrorCode::kUnavailable, "cannot get {}; check the network and try again", reason);
-  }
-  constexpr int kMostDoublings = 20;  // These two only keep the arithmetic in range.
-  constexpr uint64_t kMostSeconds = 86'400;
-  const std::chrono::milliseconds asked = std::chrono::seconds(
-      std::min(parse_count(response.header("retry-after")).value_or(0), kMostSeconds));
-  const auto doubled = options_.retry_delay * (1 << std::min(failures_++, kMostDoublings));
-  const auto delay = std::min(std::max(asked, doubled), options_.longest_retry_delay);
-  log::info("retrying in {:.1f} s: {}", delay.count() / 1e3, reason);
-  std::this_thread::sleep_for(delay);
-}
 
 RepoClient::RepoClient(const HubOptions& options, std::string repo)
     : options_(options),
@@ -105,9 +83,7 @@ std::string RepoClient::file_etag(const std::string& commit, const std::string& 
 
 HttpResponse RepoClient::read_file(const std::string& commit, const std::string& path,
                                    ByteRange range, BodySink sink) {
-  HttpResponse response = http_.send({.url = file_url(commit, path), .range = range}, sink);
-  throw_if_refused(response);
-  return response;
+  return send({.url = file_url(commit, path), .range = range}, sink);
 }
 
 Url RepoClient::url_of(std::string_view path) const {
@@ -123,11 +99,10 @@ HttpResponse RepoClient::ask(const HttpRequest& request, int retries, std::strin
   Backoff backoff(options_, repo_, retries);
   while (true) {
     body.clear();
-    HttpResponse response = http_.send(request, [&](const HttpResponse&, std::string_view piece) {
+    HttpResponse response = send(request, [&](const HttpResponse&, std::string_view piece) {
       if (body.append(piece).size() > kMaxBodyBytes) reject_answer("description");
       return true;
     });
-    throw_if_refused(response);
     // A redirect gets this far only as the answer to a HEAD.
     if (response.failure.empty() && response.status >= 200 && response.status < 400)
       return response;
@@ -135,26 +110,54 @@ HttpResponse RepoClient::ask(const HttpRequest& request, int retries, std::strin
   }
 }
 
+// The hub answers 401 to a token that has expired or been revoked, even for a public model.
+HttpResponse RepoClient::send(const HttpRequest& request, BodySink sink) {
+  HttpResponse response = http_.send(request, sink);
+  if (response.status == 401 && http_.sends_token_to(response.url)) {
+    token_rejection_ =
+        fmt::format("{} rejects your token{}", endpoint_.origin, response.explanation());
+    http_.forget_token();
+    response = http_.send(request, sink);
+    const bool checks_for_update = request.time_limit.count() > 0;  // That prints nothing.
+    if (response.status / 100 != 4 && !checks_for_update) {
+      log::warn("{}; going on without it", *token_rejection_);
+    }
+  }
+  throw_if_refused(response);
+  return response;
+}
+
 void RepoClient::throw_if_refused(const HttpResponse& response) const {
   const int status = response.status;
-  if (status != 401 && status != 403 && status != 404) return;
+  if ((status < 401 || status > 404) && status != 410 && status != 451) return;
   const std::string code = response.header("x-error-code");
   // A CDN refuses a link that has expired, and the next attempt gets a new one.
   if (response.url.origin != endpoint_.origin && code.empty()) return;
 
+  const std::string why = response.explanation();
+  if (code == "EntryNotFound" || code == "RevisionNotFound") {
+    bad_input("{} lacks the revision or file asked for: {}{}", repo_, code, why);
+  }
+  if (token_rejection_ && status == 401) {
+    bad_input("{}, and {}: put a new one in HF_TOKEN or log in again", *token_rejection_,
+              code == "GatedRepo" ? repo_ + " is gated"
+                                  : "has no public model " + repo_ + " to give without one");
+  }
   const std::string_view token_advice =
       options_.token.empty() ? "set HF_TOKEN" : "check that HF_TOKEN is valid and may read it";
   if (code == "GatedRepo") {
-    bad_input("{0} is gated: accept its terms on the hub's page for {0}, and {1}", repo_,
+    bad_input("{0} is gated{1}: accept its terms on the hub's page for {0}, and {2}", repo_, why,
               token_advice);
   }
-  if (code == "EntryNotFound" || code == "RevisionNotFound") {
-    bad_input("{} lacks the revision or file asked for ({})", repo_, code);
+  if (status == 403) {
+    bad_input("{} denies access to {}{}; {}", endpoint_.origin, repo_, why, token_advice);
   }
-  if (status == 403) bad_input("{} denies access to {}; {}", endpoint_.origin, repo_, token_advice);
+  if (status != 401 && status != 404) {
+    bad_input("{} refuses to send {}: HTTP {}{}", endpoint_.origin, repo_, status, why);
+  }
   // To a stranger the hub answers 401 for both, so as not to reveal private names.
-  bad_input("{} was not found, on disk or at {}: check the name, or if it is private, {}", repo_,
-            endpoint_.origin, token_advice);
+  bad_input("{} was not found, on disk or at {}{}: check the name, or if it is private, {}", repo_,
+            endpoint_.origin, why, token_advice);
 }
 
 void RepoClient::reject_answer(std::string_view expected) const {

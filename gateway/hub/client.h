@@ -1,7 +1,6 @@
 #pragma once
 
-#include <chrono>
-#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,22 +9,6 @@
 #include "gateway/hub/listing.h"
 
 namespace hearth::hub {
-
-// Counts failed attempts at one thing, and waits between them. Borrows `options`.
-class Backoff {
- public:
-  Backoff(const HubOptions& options, std::string subject, int retries);
-
-  // Waits before the next attempt, or throws kUnavailable if there is to be none.
-  void after_failure(const HttpResponse& response);
-  void reset() { failures_ = 0; }
-
- private:
-  const HubOptions& options_;
-  std::string subject_;
-  int retries_;
-  int failures_ = 0;
-};
 
 // The hub's API for one repository. Not thread-safe. Borrows `options`.
 class RepoClient {
@@ -50,6 +33,7 @@ class RepoClient {
   Url url_of(std::string_view path) const;
   Url file_url(const std::string& commit, const std::string& path) const;
   HttpResponse ask(const HttpRequest& request, int retries, std::string& body);
+  HttpResponse send(const HttpRequest& request, BodySink sink);
   void throw_if_refused(const HttpResponse& response) const;
   [[noreturn]] void reject_answer(std::string_view expected) const;
 
@@ -57,6 +41,7 @@ class RepoClient {
   std::string repo_;
   Url endpoint_;
   HttpClient http_;
+  std::optional<std::string> token_rejection_;  // What to tell the user, once it has happened.
 };
 
 }  // namespace hearth::hub

@@ -9,6 +9,7 @@
 
 #include "common/base/error.h"
 #include "common/base/log.h"
+#include "gateway/hub/backoff.h"
 #include "gateway/hub/names.h"
 #include "gateway/hub/partial_blob.h"
 #include "gateway/hub/progress.h"
@@ -33,15 +34,16 @@ struct Prefix {
   Store& held;
 };
 
-// One attempt at the bytes that are lacking. An answer that may be of another file drops the rest.
+// One attempt at the next range that is lacking. An answer that may be of another file drops all.
 template <typename Store>
-HttpResponse receive_rest(const Downloader& from, const Prefix<Store>& prefix) {
+HttpResponse receive_range(const Downloader& from, const Prefix<Store>& prefix,
+                           std::optional<Progress>& progress) {
   constexpr int kRangeNotSatisfiable = 416;
   constexpr bool kIsDownload = std::is_same_v<Store, PartialBlob>;
   Store& held = prefix.held;
-  const bool whole = prefix.wanted == prefix.total;
+  const uint64_t first = held.size();
+  const uint64_t end = first + std::min(prefix.wanted - first, from.options.range_bytes);
   bool started = false;
-  std::optional<Progress> progress;
   std::string misfit;
   const auto start = [&](const HttpResponse& response) {
     if (response.status == 200) {
@@ -52,12 +54,13 @@ HttpResponse receive_rest(const Downloader& from, const Prefix<Store>& prefix) {
         return false;
       }
       if (held.size() > 0) held.clear();
+      progress.reset();
     } else if (!continues_at(response, held.size(), prefix.total)) {
       misfit = "the answer has the wrong Content-Range";
       held.clear();
       return false;
     }
-    if (kIsDownload) progress.emplace(held.size(), prefix.total);
+    if (kIsDownload && !progress) progress.emplace(held.size(), prefix.total);
     return true;
   };
   const auto take = [&](const HttpResponse& response, std::string_view piece) {
@@ -72,13 +75,13 @@ HttpResponse receive_rest(const Downloader& from, const Prefix<Store>& prefix) {
     if (progress) progress->update(held.size());
     return needed.size() == piece.size();  // Hangs up on a server that ignores the range.
   };
-  const ByteRange range{held.size(), whole ? std::nullopt : std::optional(prefix.wanted - 1)};
-  HttpResponse response = from.client.read_file(from.commit, prefix.path, range, take);
+  HttpResponse response = from.client.read_file(from.commit, prefix.path, {first, end - 1}, take);
   if (response.status == kRangeNotSatisfiable) {
     held.clear();
   } else if (!misfit.empty()) {
     response.failure = misfit;
-  } else if (response.has_content() && response.failure.empty() && held.size() < prefix.wanted) {
+  } else if (response.has_content() && response.failure.empty() &&
+             held.size() < (response.status == 200 ? prefix.wanted : first + 1)) {
     response.failure = "the answer ended early";
     // It may have been a page of unstated length, and no checksum guards a header.
     if (!kIsDownload && response.status == 200) held.clear();
@@ -91,11 +94,14 @@ void fill(const Downloader& from, const Prefix<Store>& prefix) {
   Backoff backoff(from.options, prefix.path, from.options.retries);
   // Only new ground earns more retries, or a server that never resumes could keep us for ever.
   uint64_t furthest = prefix.held.size();
+  std::optional<Progress> progress;
   while (prefix.held.size() < prefix.wanted) {
-    const HttpResponse response = receive_rest(from, prefix);
+    const HttpResponse response = receive_range(from, prefix, progress);
     if (prefix.held.size() == prefix.wanted) return;
     if (prefix.held.size() > furthest) backoff.reset();
     furthest = std::max<uint64_t>(furthest, prefix.held.size());
+    if (response.has_content() && response.failure.empty()) continue;
+    progress.reset();  // Its bar makes way for the log.
     backoff.after_failure(response);
   }
 }

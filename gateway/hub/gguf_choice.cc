@@ -18,6 +18,44 @@ constexpr std::array<std::string_view, 25> kPreferredTags = {
     "IQ4_NL", "Q4_0", "Q4_1",   "Q5_0",   "Q5_1", "Q4",     "Q3_K_L", "Q3_K_M", "Q3_K",
     "Q3_K_S", "Q2_K", "F16",    "FP16",   "BF16", "F32",    "FP32"};
 
+// Draft heads for speculative decoding, and importance matrices. They lie beside a model, often
+// under its name and tag.
+constexpr std::array<std::string_view, 5> kCompanionWords = {"mtp", "dflash", "eagle3", "dspark",
+                                                             "imatrix"};
+// Publishers' own variants of a type, such as UD-Q4_K_M.
+constexpr std::array<std::string_view, 4> kVariantWords = {"ud", "ad", "ap", "i1"};
+
+std::vector<std::string> words_of(std::string_view path) {
+  std::vector<std::string> words;
+  for (const std::string_view word : split(path, "/-._ ")) words.push_back(lower_case(word));
+  return words;
+}
+
+std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+bool is_variant_word(std::string_view word) { return std::ranges::count(kVariantWords, word) > 0; }
+
+// A version may follow, which DFlash2 has.
+bool is_companion_word(std::string_view word) {
+  return std::ranges::any_of(kCompanionWords, [&](std::string_view known) {
+    return word == known || (word.starts_with(known) && parse_count(word.substr(known.size())));
+  });
+}
+
+// Whole models have names like m-MTP-Q8_0 and m-Q8_0-imatrix too, so those are in doubt.
+enum class Role { kModel, kInDoubt, kCompanion };
+
+Role role_of(std::string_view path) {
+  if (std::ranges::none_of(words_of(path), is_companion_word)) return Role::kModel;
+  // llama.cpp's converter writes a draft's word first, and its downloader knows it in lower case.
+  const std::vector<std::string_view> words = split(file_name(path), "-._ ");
+  const bool marked = std::ranges::any_of(words, [&](std::string_view word) {
+    return word == words[0] ? is_companion_word(lower_case(word))
+                            : word != "imatrix" && is_companion_word(word);
+  });
+  return marked ? Role::kCompanion : Role::kInDoubt;
+}
+
 // One model: a file, or the set STEM-00001-of-00003.gguf and so on.
 struct Candidate {
   std::string stem;
@@ -27,7 +65,13 @@ struct Candidate {
 
   bool split() const { return count > 1; }
   bool complete() const { return parts.size() == count; }
-  std::string model() const { return lower_case(stem.substr(stem.rfind('/') + 1)); }
+  Role role() const { return role_of(stem); }
+  bool variant() const { return std::ranges::any_of(words_of(stem), is_variant_word); }
+  std::vector<std::string> model() const {
+    std::vector<std::string> words = words_of(file_name(stem));
+    std::erase_if(words, is_variant_word);
+    return words;
+  }
   // Without the extension. That of part 1 always serves as a tag.
   std::string part_name(uint64_t number) const {
     return split() ? fmt::format("{}-{:05}-of-{:05}", stem, number, count) : stem;
@@ -101,11 +145,12 @@ std::vector<Candidate> best_fits(std::span<const Candidate> candidates, std::str
     least = fit;
     best.push_back(candidate);
   }
-  // Repositories offer one model both whole and split, or keep stray parts of an earlier upload.
-  // Between different models, the user chooses.
+  // Repositories offer one model in variants, or both whole and split, or keep stray parts of an
+  // earlier upload. Between different models, the user chooses.
   if (std::ranges::all_of(best,
                           [&](const Candidate& fit) { return fit.model() == best[0].model(); })) {
     prefer(best, [](const Candidate& fit) { return fit.complete(); });
+    prefer(best, [](const Candidate& fit) { return !fit.variant(); });
     prefer(best, [](const Candidate& fit) { return !fit.split(); });
   }
   return best;
@@ -119,6 +164,13 @@ std::string list_of(std::span<const Candidate> candidates) {
   return text;
 }
 
+// Files in doubt count only where there is nothing better.
+std::vector<Candidate> models_among(std::vector<Candidate> candidates) {
+  std::erase_if(candidates, [](const Candidate& file) { return file.role() == Role::kCompanion; });
+  prefer(candidates, [](const Candidate& file) { return file.role() == Role::kModel; });
+  return candidates;
+}
+
 Candidate default_gguf(const ModelName& name, std::span<const Candidate> candidates) {
   if (candidates.size() == 1) return candidates[0];
   for (const std::string_view tag : kPreferredTags) {
@@ -130,10 +182,18 @@ Candidate default_gguf(const ModelName& name, std::span<const Candidate> candida
             list_of(candidates));
 }
 
-Candidate tagged_gguf(const ModelName& name, std::span<const Candidate> candidates) {
+Candidate tagged_gguf(const ModelName& name, const std::vector<Candidate>& candidates) {
   if (candidates.empty()) bad_input("{} has no GGUF model; leave out :{}", name.repo, name.tag);
-  const std::vector<Candidate> fits = best_fits(candidates, name.tag, TagFit::kFamily);
+  std::vector<Candidate> fits = best_fits(candidates, name.tag, TagFit::kWholeName);
+  if (fits.empty()) fits = best_fits(models_among(candidates), name.tag, TagFit::kFamily);
   if (fits.empty()) {
+    const std::vector<Candidate> others = best_fits(candidates, name.tag, TagFit::kFamily);
+    if (!others.empty()) {
+      bad_input(
+          "no model in {} matches :{}, since by its name {} is a draft head or an importance "
+          "matrix; choose another tag, or if it is a model, give :{}",
+          name.repo, name.tag, list_of({others.data(), 1}), others[0].part_name(1));
+    }
     bad_input("no file in {} matches :{}; it has {}", name.repo, name.tag, list_of(candidates));
   }
   if (fits.size() > 1) {
@@ -146,13 +206,15 @@ Candidate tagged_gguf(const ModelName& name, std::span<const Candidate> candidat
 }  // namespace
 
 bool has_gguf_model(const Listing& listing) {
-  return std::ranges::any_of(listing, [](const auto& entry) { return is_gguf_model(entry.first); });
+  return std::ranges::any_of(listing, [](const auto& entry) {
+    return is_gguf_model(entry.first) && role_of(entry.first) != Role::kCompanion;
+  });
 }
 
 std::vector<std::string> choose_gguf(const ModelName& name, const Listing& listing) {
   const std::vector<Candidate> candidates = gguf_candidates(listing);
-  Candidate gguf =
-      name.tag.empty() ? default_gguf(name, candidates) : tagged_gguf(name, candidates);
+  Candidate gguf = name.tag.empty() ? default_gguf(name, models_among(candidates))
+                                    : tagged_gguf(name, candidates);
   if (!gguf.complete()) {
     bad_input("{} lacks {}{}, one of the {} parts of a split GGUF; choose another with {}:TAG",
               name.repo, gguf.part_name(gguf.parts.size() + 1), gguf.extension, gguf.count,

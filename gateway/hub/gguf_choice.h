@@ -8,7 +8,7 @@
 
 namespace hearth::hub {
 
-// Vision projectors do not count.
+// Vision projectors, draft heads and importance matrices do not count.
 bool has_gguf_model(const Listing& listing);
 
 // The GGUF file that `name` stands for, or all the parts of a split one, in order. It is bad input

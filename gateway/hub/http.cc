@@ -31,7 +31,9 @@ struct Transfer {
     } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
       const std::string name = lower_case(line.substr(0, colon));
       std::string& value = response.headers[name];
-      if (name != "link") value.clear();  // The one list among the headers that we read.
+      // Of the headers that we read, only these are lists, which may come in several lines.
+      if (name != "link" && name != "ratelimit") value.clear();
+      if (!value.empty()) value += ',';
       value += trim(line.substr(colon + 1));
     }
     return tolerate(line.size());
@@ -80,9 +82,15 @@ std::string HttpResponse::header(std::string_view name) const {
   return found == headers.end() ? "" : found->second;
 }
 
+std::string HttpResponse::explanation() const {
+  const std::string message = header("x-error-message");
+  return message.empty() ? "" : fmt::format(" ({:.400})", printable(message));
+}
+
 HttpClient::HttpClient(const HubOptions& options, std::string trusted_origin)
     : options_(options),
       trusted_origin_(std::move(trusted_origin)),
+      token_(options.token),
       curl_(open_curl(), curl_easy_cleanup) {
   if (!std::ranges::all_of(options.token, [](char c) { return c > ' ' && c <= '~'; })) {
     bad_input("the hub token holds spaces or other stray characters; check HF_TOKEN");
@@ -131,13 +139,13 @@ HttpResponse HttpClient::exchange(const HttpRequest& request, BodySink sink) {
   if (!options_.ca_bundle.empty()) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, options_.ca_bundle.c_str());
   }
-  if (const auto& [first, last] = request.range; first > 0 || last) {
-    const std::string range = fmt::format("{}-{}", first, last ? std::to_string(*last) : "");
+  if (request.range) {
+    const std::string range = fmt::format("{}-{}", request.range->first, request.range->last);
     curl_easy_setopt(curl, CURLOPT_RANGE, range.c_str());
   }
   std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(nullptr, curl_slist_free_all);
-  if (!options_.token.empty() && request.url.origin == trusted_origin_) {
-    headers.reset(curl_slist_append(nullptr, ("Authorization: Bearer " + options_.token).c_str()));
+  if (sends_token_to(request.url)) {
+    headers.reset(curl_slist_append(nullptr, ("Authorization: Bearer " + token_).c_str()));
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   }
 

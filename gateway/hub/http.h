@@ -17,13 +17,13 @@ namespace hearth::hub {
 
 struct ByteRange {
   uint64_t first = 0;
-  std::optional<uint64_t> last;  // Inclusive. Without it, the range runs to the end.
+  uint64_t last = 0;  // Inclusive.
 };
 
 struct HttpRequest {
   Url url;
   bool head_only = false;
-  ByteRange range;
+  std::optional<ByteRange> range;
   std::chrono::milliseconds time_limit{0};  // 0: only a stall ends it.
 };
 
@@ -35,6 +35,8 @@ struct HttpResponse {
 
   // `name` is in lower case. Empty if absent.
   std::string header(std::string_view name) const;
+  // The server's X-Error-Message, after a space and in parentheses, to go into a message. Or empty.
+  std::string explanation() const;
   bool has_content() const { return status == 200 || status == 206; }
 };
 
@@ -51,11 +53,17 @@ class HttpClient {
   // whatever `sink` throws. A HEAD stops at the redirect that describes a large file.
   HttpResponse send(HttpRequest request, BodySink sink);
 
+  bool sends_token_to(const Url& url) const {
+    return !token_.empty() && url.origin == trusted_origin_;
+  }
+  void forget_token() { token_.clear(); }
+
  private:
   HttpResponse exchange(const HttpRequest& request, BodySink sink);
 
   const HubOptions& options_;
   std::string trusted_origin_;
+  std::string token_;
   std::unique_ptr<void, void (*)(void*)> curl_;
 };
 

@@ -31,10 +31,13 @@ struct HubOptions {
   std::chrono::milliseconds stall_timeout{30'000};
   // How long a model that is already cached waits to hear of a newer revision.
   std::chrono::milliseconds update_timeout{2'000};
-  // Retries in a row that gain no byte. The delay doubles each time, up to the longest.
+  // Retries in a row that gain no byte. The delay doubles each time, or is what the server asks
+  // for, up to the longest. That outlasts the hub's rate limits, which last five minutes.
   int retries = 5;
   std::chrono::milliseconds retry_delay{500};
-  std::chrono::milliseconds longest_retry_delay{60'000};
+  std::chrono::milliseconds longest_retry_delay{301'000};
+  // The most that one request asks for. The hub's CDN refuses to send a very large file whole.
+  uint64_t range_bytes = uint64_t{1} << 30;
 
   // Skips a folder model's weights.
   bool tokenizer_only = false;

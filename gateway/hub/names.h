@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 // The shapes of names. Whatever a user or a server says passes one of these checks before it
 // becomes part of a path or a URL.
@@ -26,5 +27,8 @@ bool is_safe_file_name(std::string_view text);
 bool is_alphanumeric(char c);
 std::string_view trim(std::string_view text);
 std::optional<uint64_t> parse_count(std::string_view digits);
+
+// Views of the parts between any of the `separators`, less the empty ones.
+std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 
 }  // namespace hearth::hub

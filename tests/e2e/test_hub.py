@@ -20,7 +20,12 @@ MOST_SENT = 64 << 20
 
 
 class Hub(HTTPServer):
-    """Holds acme/tiny, whose only file is `content` followed by zeros up to `size`."""
+    """Holds acme/tiny, whose model is `content` followed by zeros up to `size`."""
+
+    names = ("m.gguf",)
+
+    def refuse(self, _request):
+        """A test's own gives a status and headers for the requests that it turns away."""
 
     def publish(self, path, size=None, *, ranges=True):
         self.content = path.read_bytes()
@@ -34,11 +39,17 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub = self.server
-        if "/revision/" in self.path:
+        if refusal := hub.refuse(self):
+            self.send_response(refusal[0])
+            for header in refusal[1]:
+                self.send_header(*header)
+            self.end_headers()
+        elif "/revision/" in self.path:
             self.send_json({"sha": COMMIT})
         elif "/tree/" in self.path:
             lfs = {"oid": hashlib.sha256(hub.content).hexdigest()}
-            self.send_json([{"type": "file", "path": "m.gguf", "size": hub.size, "lfs": lfs}])
+            entry = {"type": "file", "size": hub.size, "lfs": lfs}
+            self.send_json([entry | {"path": name} for name in hub.names])
         else:
             with contextlib.suppress(ConnectionError):
                 self.send_file(hub)
@@ -89,6 +100,46 @@ def test_a_downloaded_model_runs_like_the_file_and_again_offline(hub, model_file
     hub.publish(model_file)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert (answer("acme/tiny"), hub.sent) == (expected, 0)
+
+
+def fetch(model="acme/tiny"):
+    done = hearth("tokenize", model, "-p", "Hello")
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+def test_a_rate_limit_is_waited_out(hub, model_file):
+    limits = [("RateLimit", '"api";r=0;t=0'), ("RateLimit", '"pages";r=7;t=200')]
+    refusals = iter([(429, [*limits, ("X-Error-Message", "Slow down")])])
+    hub.refuse = lambda _: next(refusals, None)
+    hub.publish(model_file)
+    assert re.search(r"retrying in 1\.0 s: .*Slow down", fetch())
+
+
+def test_a_public_model_downloads_with_an_expired_token(hub, model_file, monkeypatch):
+    expired = (401, [("X-Error-Message", 'User Access Token "old" is expired')])
+    hub.refuse = lambda request: "Authorization" in request.headers and expired
+    hub.publish(model_file)
+    monkeypatch.delenv("HF_HUB_DISABLE_IMPLICIT_TOKEN")
+    monkeypatch.setenv("HF_TOKEN", "hf_example")
+    assert fetch().count('"old" is expired') == 1
+    assert fetch() == ""
+
+
+def test_a_file_is_asked_for_only_in_bounded_ranges(hub, model_file):
+    def refuse(request):
+        bounded = re.fullmatch(r"bytes=\d+-\d+", request.headers.get("Range", ""))
+        return "/resolve/" in request.path and not bounded and (403, [])
+
+    hub.refuse = refuse
+    hub.publish(model_file)
+    fetch()
+
+
+def test_a_tag_takes_the_plain_model(hub, model_file):
+    hub.names = ("mtp-m-Q4_K_M.gguf", "m-UD-Q4_K_M.gguf", "m-Q4_K_M.gguf")
+    hub.publish(model_file)
+    assert "downloading acme/tiny/m-Q4_K_M.gguf" in fetch("acme/tiny:Q4_K_M")
 
 
 def add_integers(writer):

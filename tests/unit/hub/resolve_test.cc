@@ -81,6 +81,17 @@ TEST_F(Resolve, FolderTakesOnlyWhatItNeedsInTheSharedLayout) {
   EXPECT_EQ(names_in(repo_folder() / "blobs").size(), 5);
 }
 
+TEST_F(Resolve, TheGenerationConfigComesAlongAndIsAddedToACacheThatLacksIt) {
+  publish_names({"config.json", "generation_config.json", "model.safetensors", "tokenizer.json"});
+  const fs::path settings = resolve() / "generation_config.json";
+  EXPECT_EQ(content(settings), "generation_config.json");
+  fs::remove(settings);
+  EXPECT_TRUE(is_incomplete_offline());
+  fs::remove_all(repo_folder() / ".hearth");
+  resolve();
+  EXPECT_TRUE(fs::exists(settings));
+}
+
 TEST_F(Resolve, ShardsComeFromTheIndex) {
   server.publish(sharded_model("2.safetensors"));
   EXPECT_EQ(names_in(resolve()), (Names{"config.json", "model.safetensors.index.json",
@@ -124,6 +135,45 @@ TEST_F(Resolve, TagsChooseOneGguf) {
   fs::remove_all(options.cache);
   publish_names({"m-IQ2_M.gguf", "m-IQ1_S.gguf"});
   EXPECT_TRUE(refuses("acme/tiny", {"acme/tiny:TAG", "m-IQ1_S.gguf, m-IQ2_M.gguf"}));
+}
+
+TEST_F(Resolve, DraftHeadsAndImportanceMatricesArePassedOver) {
+  for (const std::string stem :
+       {"mtp-m-Q4_K_M", "dflash-m-Q4_K_M", "eagle3-m-Q4_K_M", "dspark-m-Q4_K_M", "m-mtp-Q4_K_M",
+        "MTP/m-Q4_K_M-MTP", "dflash2/m-DFlash2-Q4_K_M", "m-Q4_K_M.imatrix", "imatrix_Q4_K_M"}) {
+    SCOPED_TRACE(stem);
+    fs::remove_all(options.cache);
+    publish_names({stem + ".gguf", "m-IQ2_M.gguf"});
+    EXPECT_EQ(content(resolve()), "m-IQ2_M.gguf");
+    EXPECT_TRUE(refuses("acme/tiny:Q4_K_M", {stem, "draft head"}));
+    EXPECT_EQ(content(resolve("acme/tiny:" + stem)), stem + ".gguf");
+    publish_names({stem + ".gguf", "m-Q4_K_M.gguf"});
+    EXPECT_EQ(content(resolve("acme/tiny:Q4_K_M")), "m-Q4_K_M.gguf");
+  }
+}
+
+TEST_F(Resolve, AModelMayHaveSuchAWordInItsOwnName) {
+  for (const std::string name : {"m-MTP-Q8_0.gguf", "m-Q8_0-imatrix.gguf", "smtp-m-Q8_0.gguf"}) {
+    publish_names({name, "mtp-m-Q8_0.gguf", "imatrix.gguf"});
+    EXPECT_EQ(content(resolve()), name);
+    EXPECT_EQ(content(resolve("acme/tiny:Q8_0")), name);
+  }
+  fs::remove_all(options.cache);
+  publish_names({"mtp-m-Q8_0.gguf", "imatrix.gguf"});
+  EXPECT_TRUE(refuses("acme/tiny", {"holds no model"}));
+}
+
+TEST_F(Resolve, ThePlainTypeIsPreferredToAPublishersVariant) {
+  publish_names({"m-UD-Q4_K_M.gguf", "m-Q4_K_M.gguf", "m.i1-Q6_K.gguf", "m.Q6_K.gguf",
+                 "m-UD-Q5_K_M.gguf", "m-UD-Q8_0.gguf", "Q8_0/m-Q8_0-00001-of-00002.gguf",
+                 "Q8_0/m-Q8_0-00002-of-00002.gguf", "m-UD-F16.gguf", "other-F16.gguf"});
+  EXPECT_EQ(content(resolve()), "m-Q4_K_M.gguf");
+  EXPECT_EQ(content(resolve("acme/tiny:Q4_K_M")), "m-Q4_K_M.gguf");
+  EXPECT_EQ(content(resolve("acme/tiny:UD-Q4_K_M")), "m-UD-Q4_K_M.gguf");
+  EXPECT_EQ(content(resolve("acme/tiny:Q6_K")), "m.Q6_K.gguf");
+  EXPECT_EQ(content(resolve("acme/tiny:Q5_K_M")), "m-UD-Q5_K_M.gguf");
+  EXPECT_EQ(content(resolve("acme/tiny:Q8_0")), "Q8_0/m-Q8_0-00001-of-00002.gguf");
+  EXPECT_TRUE(refuses("acme/tiny:F16", {"several"}));
 }
 
 TEST_F(Resolve, AWholeNameSettlesATie) {
@@ -353,6 +403,34 @@ TEST_F(Resolve, RefusalsAreBadInputAndNotRetried) {
   });
   EXPECT_TRUE(refuses("acme/tiny", {"gated", "accept its terms"}));
   EXPECT_EQ(names_in(repo_folder() / "blobs"), Names{});
+}
+
+TEST_F(Resolve, ARefusalQuotesTheHubWithNothingThatSteersATerminal) {
+  publish_names({"m.gguf"});
+  const std::string message = "Ask\x1b[2J\xc2\x9bus\xff" + std::string(1000, '.') + "END";
+  for (const int status : {401, 402, 403, 404, 410, 451}) {
+    for (const char* code : {"", "GatedRepo", "EntryNotFound"}) {
+      server.inject("/revision/", 1, [=](MockReply& reply) {
+        reply = {status, "", {{"X-Error-Message", message}, {"X-Error-Code", code}}};
+      });
+      EXPECT_TRUE(refuses("acme/tiny", {"(Ask [2J us?...", "...)"})) << status << code;
+    }
+  }
+}
+
+TEST_F(Resolve, ARejectedTokenIsBlamedIfTheModelNeedsOne) {
+  publish_names({"m.gguf"});
+  options.token = "hf_example";
+  const auto expired = [](MockReply& reply) {
+    reply = {401, "", {{"X-Error-Message", "It is expired"}, {"X-Error-Code", "RepoNotFound"}}};
+  };
+  server.inject("/revision/", 1, expired);
+  EXPECT_TRUE(refuses("acme/other", {"rejects your token (It is expired)", "HF_TOKEN"}));
+  server.inject("/revision/", 1, expired);
+  server.inject("/resolve/", 1, [](MockReply& reply) {
+    reply = {401, "", {{"X-Error-Code", "GatedRepo"}}};
+  });
+  EXPECT_TRUE(refuses("acme/tiny", {"rejects your token (It is expired)", "gated"}));
 }
 
 TEST_F(Resolve, BadSettingsAreNamed) {

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <future>
 
+#include "gateway/hub/backoff.h"
 #include "tests/support/expect_error.h"
 #include "tests/unit/hub/mock_hub.h"
 
@@ -63,12 +64,16 @@ class Download : public HubTest {
                       [&] { resolve(); });
   }
 
-  // The Range of each request to the CDN, with "-" for none.
+  // The Range of each request to the CDN. All must have an end, which is left out if it is the
+  // file's.
   std::string ranges() const {
     std::string text;
     for (const MockRequest& request : server.cdn().requests()) {
-      const std::string range = request.header("range");
-      text += (text.empty() ? "" : " ") + (range.empty() ? "-" : range.substr(range.find('=') + 1));
+      const std::string header = request.header("range");
+      EXPECT_TRUE(header.starts_with("bytes=") && !header.ends_with('-')) << header;
+      std::string range = header.substr(header.find('=') + 1);
+      if (range.ends_with("-599999")) range.resize(range.find('-') + 1);
+      text += (text.empty() ? "" : " ") + range;
     }
     return text;
   }
@@ -83,8 +88,39 @@ class Download : public HubTest {
 TEST_F(Download, ResumesForAsLongAsItGainsGround) {
   cut_next(4, 100'000);
   EXPECT_TRUE(arrives());
-  EXPECT_EQ(ranges(), "- 100000- 200000- 300000- 400000-");
+  EXPECT_EQ(ranges(), "0- 100000- 200000- 300000- 400000-");
   EXPECT_FALSE(exists(partial));
+}
+
+TEST_F(Download, ALargeFileComesInRangesThatUseUpNoRetries) {
+  options.range_bytes = 250'000;
+  options.retries = 0;
+  EXPECT_TRUE(arrives());
+  EXPECT_EQ(ranges(), "0-249999 250000-499999 500000-");
+}
+
+TEST_F(Download, RangesUseUpNoRetriesAfterAFreshStartEither) {
+  options.range_bytes = 100'000;
+  put(partial, weights.substr(0, 550'000));
+  server.inject("/cdn/", 1, [](MockReply& reply) { reply = {416}; });
+  EXPECT_TRUE(arrives());
+  EXPECT_EQ(server.cdn().requests().size(), 7);
+}
+
+TEST_F(Download, AServerMaySendLessThanTheRangeOrTheWholeFile) {
+  options.range_bytes = 250'000;
+  options.retries = 0;
+  server.inject("/cdn/", 1, [&](MockReply& reply) {
+    reply = {206, weights.substr(0, 10), {{"Content-Range", "bytes 0-9/600000"}}};
+  });
+  server.inject("/cdn/", 1, [&](MockReply& reply) { reply = {200, weights}; });
+  EXPECT_TRUE(arrives());
+  EXPECT_EQ(ranges(), "0-249999 10-250009");
+}
+
+TEST_F(Download, AServerThatSendsEmptyRangesIsGivenUp) {
+  server.inject("/cdn/", kAlways, [](MockReply& reply) { reply.body.clear(); });
+  EXPECT_TRUE(gives_up({"ended early"}));
 }
 
 TEST_F(Download, ResumesInALaterRun) {
@@ -93,7 +129,7 @@ TEST_F(Download, ResumesInALaterRun) {
   EXPECT_TRUE(gives_up({"m.gguf", "HTTP 503"}));
   EXPECT_FALSE(exists(blob));
   EXPECT_TRUE(arrives());
-  EXPECT_EQ(ranges(), "- 1000- 1000- 1000-");
+  EXPECT_EQ(ranges(), "0- 1000- 1000- 1000-");
 }
 
 TEST_F(Download, AStallTimesOutAndResumes) {
@@ -124,7 +160,7 @@ TEST_F(Download, AResumeThatDoesNotFitStartsAgain) {
     server.inject("/cdn/", 1, [&](MockReply& reply) { reply = misfit; });
     EXPECT_TRUE(arrives());
   }
-  EXPECT_EQ(ranges(), "1000- - 1000- - 1000- - 1000- -");
+  EXPECT_EQ(ranges(), "1000- 0- 1000- 0- 1000- 0- 1000- 0-");
 }
 
 TEST_F(Download, APageInPlaceOfTheFileCostsNoBytes) {
@@ -195,7 +231,7 @@ TEST_F(Download, OnlyAFileThatIsNotCachedIsChecked) {
 TEST_F(Download, AServerThatNeverResumesIsGivenUp) {
   server.inject("/cdn/", kAlways, [&](MockReply& reply) { reply = {200, weights, {}, 1000}; });
   EXPECT_TRUE(gives_up({"m.gguf"}));
-  EXPECT_EQ(ranges(), "- 1000- 1000-");
+  EXPECT_EQ(ranges(), "0- 1000- 1000-");
 }
 
 TEST_F(Download, ARevisionChangedBetweenRunsStartsAgain) {
@@ -203,7 +239,7 @@ TEST_F(Download, ARevisionChangedBetweenRunsStartsAgain) {
   const std::string newer = mock_weights(weights.size(), 2);
   server.publish({{"m.gguf", newer}});
   EXPECT_TRUE(content(resolve()) == newer);
-  EXPECT_EQ(ranges(), "-");
+  EXPECT_EQ(ranges(), "0-");
 }
 
 TEST_F(Download, StaysWithItsCommitWhenMainMoves) {
@@ -221,7 +257,7 @@ TEST_F(Download, StartsAgainWhenItsCommitVanishes) {
     server.forget(commit);
   });
   EXPECT_EQ(content(resolve()), "newer");
-  EXPECT_EQ(ranges(), "- -");
+  EXPECT_EQ(ranges(), "0- 0-4");
 }
 
 TEST_F(Download, WhatAnEarlierRunLeftIsChecked) {
@@ -230,7 +266,7 @@ TEST_F(Download, WhatAnEarlierRunLeftIsChecked) {
     put(partial, left);
     EXPECT_TRUE(arrives());
   }
-  EXPECT_EQ(ranges(), "- 1000- -");
+  EXPECT_EQ(ranges(), "0- 1000- 0-");
 }
 
 TEST_F(Download, WrongBytesNeverBecomeABlob) {
@@ -252,6 +288,31 @@ TEST_F(Download, PassingErrorsAreRetried) {
   server.inject("/cdn/", 1, [](MockReply& reply) { reply = {403, "the link has expired"}; });
   server.inject("/cdn/", 1, [](MockReply& reply) { reply = {502, "not weights"}; });
   EXPECT_TRUE(arrives());
+}
+
+TEST(RequestedWait, IsTheLongestOfRetryAfterAndTheLimitsThatAreUsedUp) {
+  const auto wait = [](int status, const std::string& limits, const std::string& retry_after = "") {
+    return hub::requested_wait(
+               {.status = status, .headers = {{"ratelimit", limits}, {"retry-after", retry_after}}})
+        .count();
+  };
+  EXPECT_EQ(wait(429, R"("api";r=0;t=55)"), 56);
+  EXPECT_EQ(wait(429, R"("api" ; t = 55 ; pk=:YQ==: ; r = 0)"), 56);
+  EXPECT_EQ(wait(429, R"("api";r=9;t=200, "resolvers";r=0;t=70,"pages";r=0;t=3)"), 71);
+  EXPECT_EQ(wait(429, R"("api";r=0;t=5)", "20"), 20);
+  EXPECT_EQ(wait(429, R"("api";r=1;t=55)", "2"), 2);
+  EXPECT_EQ(wait(503, R"("api";r=0;t=55)"), 0);
+  EXPECT_EQ(wait(429, R"("api";r=0;t=18446744073709551615)"), 86'400);
+  for (const char* damaged : {"", ";;=,", "r=0", "t=5", "r=0;t=-5", "r=0;t=soon"}) {
+    EXPECT_EQ(wait(429, damaged), 0) << damaged;
+  }
+}
+
+TEST_F(Download, ARateLimitThatLastsIsNotBlamedOnTheNetwork) {
+  server.inject("/resolve/", kAlways, [](MockReply& reply) {
+    reply = {429, "", {{"X-Error-Message", "Slow down"}}};
+  });
+  EXPECT_TRUE(gives_up({"HTTP 429 (Slow down)", "rate limit", "HF_TOKEN"}));
 }
 
 TEST_F(Download, ABrokenHubIsUnavailable) {
@@ -295,7 +356,7 @@ TEST_F(Download, AChecksumTheListingHidesIsAskedForAndValidated) {
   list_as(hidden);
   EXPECT_TRUE(arrives());
   EXPECT_TRUE(exists(blob));
-  EXPECT_EQ(ranges(), "-");
+  EXPECT_EQ(ranges(), "0-");
 }
 
 TEST_F(Download, DiskSpaceIsCheckedFirst) {
@@ -325,7 +386,7 @@ TEST_F(Download, AWriteThatFailsMidwayIsResumedLater) {
   EXPECT_FALSE(exists(blob));
   EXPECT_TRUE(arrives());
   EXPECT_NE(testing::internal::GetCapturedStderr().find("resuming at 400.0 kB"), std::string::npos);
-  EXPECT_EQ(ranges(), "- 400000-");
+  EXPECT_EQ(ranges(), "0- 400000-");
 }
 
 TEST_F(Download, ADiskThatFillsUpIsAClearError) {
@@ -358,7 +419,7 @@ TEST_F(Download, TwoAtOnceGiveOneValidFile) {
   lock.close();
   EXPECT_TRUE(first.get());
   EXPECT_TRUE(second.get());
-  EXPECT_EQ(ranges(), "-");
+  EXPECT_EQ(ranges(), "0-");
 }
 
 TEST_F(Download, ProgressIsPlainLinesOnStderr) {
