@@ -4,7 +4,8 @@ Build and install the release's commit from a checkout SOURCE into PREFIX. Then,
 
     HEARTH_BIN=PREFIX/bin python -m compat.freeze SOURCE
 
-Release 0.1.0 is commit a982651. This is never run to make a test pass: users still hold the files that it made.
+Release 0.1.0 is commit a982651. This is never run to make a test pass: users still hold the
+files that it made.
 """
 
 import json
