@@ -33,6 +33,7 @@ std::string etag_of(const Json& entry) {
 
 bool has_tokenizer(const Listing& listing) {
   return listing.contains("tokenizer.json") || listing.contains("tokenizer.model") ||
+         listing.contains("tekken.json") ||
          (listing.contains("vocab.json") && listing.contains("merges.txt"));
 }
 

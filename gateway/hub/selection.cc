@@ -47,7 +47,7 @@ void fetch_settings(const Listing& listing, FetchFiles fetch) {
   add({"generation_config.json", "tokenizer.json", "tokenizer_config.json", kSpecialTokens,
        "chat_template.jinja"});
   if (!listing.contains("tokenizer.json")) {
-    add({"vocab.json", "merges.txt", "added_tokens.json", "tokenizer.model"});
+    add({"vocab.json", "merges.txt", "added_tokens.json", "tokenizer.model", "tekken.json"});
   }
   fetch(paths);
 }

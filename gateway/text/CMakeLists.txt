@@ -6,5 +6,7 @@ hearth_library(hearth_text
           json_pipeline.cc json_tokens.cc older_folder.cc pattern.cc pre_tokenizers.cc
           reasoning.cc sentencepiece_model.cc special_tokens.cc splitter.cc text_file.cc text_model.cc
           text_stream.cc tokenizer.cc tokenizer_json.cc turn_markers.cc
+          end_tokens.cc tekken_json.cc
   PUBLIC hearth_base hearth_unicode
-  PRIVATE hearth_jinja hearth_model PkgConfig::PCRE2 PkgConfig::UTF8PROC protobuf::libprotobuf)
+  PRIVATE hearth_jinja hearth_model OpenSSL::Crypto PkgConfig::PCRE2 PkgConfig::UTF8PROC
+          protobuf::libprotobuf)

@@ -7,8 +7,7 @@
 namespace hearth {
 
 void AddedTokens::insert(AddedToken token) {
-  if (token.text.empty()) return;
-  require_utf8(token.text, "an added token");
+  if (token.text.empty() || find_invalid_utf8(token.text)) return;
   first_bytes_.set(static_cast<uint8_t>(token.text[0]));
   size_t node = 0;
   for (const uint8_t byte : token.text) {
@@ -34,9 +33,17 @@ const AddedToken* AddedTokens::longest_at_start(std::string_view text) const {
 void AddedTokens::split(std::string_view text, FunctionRef<bool(TokenId, std::string_view)> accept,
                         FunctionRef<void(std::string_view)> on_run,
                         FunctionRef<void(TokenId)> on_token) const {
+  const std::string_view whole = text;
+  const auto counts = [&](const AddedToken& token, size_t at) {
+    const size_t begin = whole.size() - text.size() + at;
+    const bool in_word =
+        token.single_word && (ends_with_word(whole.substr(0, begin)) ||
+                              starts_with_word(text.substr(at + token.text.size())));
+    return !in_word && accept(token.id, text.substr(at, token.text.size()));
+  };
   for (size_t at = 0; at < text.size();) {
     const AddedToken* token = longest_at_start(text.substr(at));
-    if (token == nullptr || !accept(token->id, text.substr(at, token->text.size()))) {
+    if (token == nullptr || !counts(*token, at)) {
       at += token == nullptr ? 1 : token->text.size();
       continue;
     }

@@ -14,7 +14,7 @@ namespace hearth {
 // Finds added tokens in text: the leftmost, and of those the longest. `split` is thread-safe.
 class AddedTokens {
  public:
-  // Replaces an earlier token with the same text.
+  // Replaces an earlier token with the same text. One that is not UTF-8 is never found.
   void insert(AddedToken token);
 
   // Visits the tokens and the non-empty runs between them, in order. A token that `accept` turns

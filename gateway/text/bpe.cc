@@ -89,6 +89,11 @@ TokenId Bpe::find(std::string_view text) const {
   return found == ids_.end() ? kNone : found->second;
 }
 
+TokenId Bpe::find_spelled(std::string_view text) const {
+  const bool byte_level = vocabulary_.alphabet == Vocabulary::Alphabet::kBytes;
+  return byte_level ? find(to_byte_alphabet(text)) : find(text);
+}
+
 bool Bpe::may_emit(TokenId id) const {
   return id != kNone && vocabulary_.tokens[id].kind != Token::Kind::kControl && !fallback_byte(id);
 }
@@ -104,7 +109,7 @@ std::optional<char> Bpe::fallback_byte(TokenId id) const {
 
 std::optional<Merge> Bpe::find_merge(TokenId left, TokenId right, std::string_view text) const {
   if (vocabulary_.merges_by_score) {
-    const TokenId id = find(text);
+    const TokenId id = find_spelled(text);
     if (!may_emit(id)) return std::nullopt;
     return Merge{score_ranks_[id], id};
   }
@@ -192,8 +197,7 @@ void Bpe::encode_chunk(std::string_view word, Scratch& scratch, std::vector<Toke
 
 void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<TokenId>& out) const {
   if (vocabulary_.prefers_whole_words) {
-    const bool byte_level = vocabulary_.alphabet == Vocabulary::Alphabet::kBytes;
-    const TokenId id = byte_level ? find(to_byte_alphabet(word)) : find(word);
+    const TokenId id = find_spelled(word);
     if (may_emit(id)) return out.push_back(id);
   }
   // SentencePiece hands over a whole text as one word. Cutting it where no token can reach across

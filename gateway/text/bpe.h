@@ -47,6 +47,7 @@ class Bpe {
   void rank_by_score();
 
   TokenId find(std::string_view text) const;
+  TokenId find_spelled(std::string_view text) const;  // Writes it in the alphabet first.
   bool may_emit(TokenId id) const;
   std::optional<Merge> find_merge(TokenId left, TokenId right, std::string_view text) const;
 

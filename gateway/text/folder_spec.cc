@@ -1,12 +1,15 @@
 #include "gateway/text/folder_spec.h"
 
+#include <algorithm>
 #include <system_error>
 
 #include "common/base/error.h"
+#include "gateway/text/end_tokens.h"
 #include "gateway/text/json_field.h"
-#include "gateway/text/json_pipeline.h"
+#include "gateway/text/json_tokens.h"
 #include "gateway/text/older_folder.h"
 #include "gateway/text/special_tokens.h"
+#include "gateway/text/tekken_json.h"
 #include "gateway/text/text_file.h"
 #include "gateway/text/tokenizer_json.h"
 
@@ -21,24 +24,34 @@ bool has_entry(const std::filesystem::path& path) {
 
 TokenizerSpec read_tokenizer_files(const std::filesystem::path& folder, const JsonField& settings) {
   if (has_entry(folder / "tokenizer.json")) {
-    return read_tokenizer_json(JsonField::read(folder / "tokenizer.json"),
-                               settings["added_tokens_decoder"]);
+    TokenizerSpec spec = read_tokenizer_json(JsonField::read(folder / "tokenizer.json"),
+                                             settings["added_tokens_decoder"]);
+    read_token_roles(folder, settings, {}, spec);
+    return spec;
   }
   if (has_entry(folder / "tokenizer.model")) return read_sentencepiece_folder(folder, settings);
   if (has_entry(folder / "vocab.json")) return read_vocab_and_merges(folder, settings);
-  bad_input("{} has no tokenizer.json, tokenizer.model or vocab.json; copy the tokenizer there",
-            folder.string());
+  if (has_entry(folder / "tekken.json")) {
+    TokenizerSpec spec = read_tekken_json(JsonField::read(folder / "tekken.json"));
+    read_token_roles(folder, settings, {"<s>", "</s>", true}, spec);
+    return spec;
+  }
+  bad_input(
+      "{} has no tokenizer.json, tokenizer.model, vocab.json or tekken.json; copy the tokenizer "
+      "there",
+      folder.string());
 }
 
-// A setting such as `eos_token` holds the token's text, or an object with that as its content.
-TokenId read_token_setting(const JsonField& setting, const Vocabulary& vocabulary) {
-  const bool is_object = setting.present() && !setting.is_text();
-  return read_named_token(is_object ? setting["content"] : setting, vocabulary);
-}
-
+// An id past the tokenizer's may lie in the padding of the model's tables. Others, such as -1,
+// never come, so that transformers runs such a folder too.
 void read_end_ids(const JsonField& ids, TokenizerSpec& spec) {
-  const auto add = [&spec](const JsonField& id) {
-    spec.ends.push_back(read_token_id(id, spec.vocabulary.tokens.size()));
+  std::vector<Token>& tokens = spec.vocabulary.tokens;
+  const size_t limit = token_id_limit(tokens.size());
+  const auto add = [&](const JsonField& field) {
+    const int64_t id = field.integer();
+    if (id < 0 || static_cast<size_t>(id) >= limit) return;
+    tokens.resize(std::max<size_t>(tokens.size(), id + 1));
+    spec.ends.push_back(static_cast<TokenId>(id));
   };
   if (ids.is_list()) {
     ids.for_each_item(add);
@@ -52,8 +65,10 @@ std::optional<std::string> read_chat_template(const std::filesystem::path& folde
   const std::filesystem::path file = folder / "chat_template.jinja";
   if (has_entry(file)) return read_text_file(file);
   if (!setting.present()) return std::nullopt;
+  // With no default among several, there are templates but none to use.
+  if (setting.is_object()) return setting["default"].present() ? setting["default"].text() : "";
   if (!setting.is_list()) return setting.text();
-  std::string source;  // With no default among them, there are templates but none to use.
+  std::string source;
   setting.for_each_item([&source](const JsonField& named) {
     if (named["name"].text() == "default") source = named["template"].text();
   });
@@ -66,9 +81,7 @@ std::map<std::string, std::string> read_special_texts(const std::filesystem::pat
   std::map<std::string, std::string> texts;
   for (const char* name : {"bos_token", "eos_token", "unk_token", "pad_token", "sep_token",
                            "cls_token", "mask_token"}) {
-    const JsonField token = roles[name];
-    if (token.is_zero_or_empty()) continue;
-    texts[name] = token.is_text() ? token.text() : token["content"].text();
+    if (std::string text = named_text(roles[name]); !text.empty()) texts[name] = std::move(text);
   }
   return texts;
 }
@@ -78,24 +91,12 @@ std::map<std::string, std::string> read_special_texts(const std::filesystem::pat
 TextSpec read_folder_spec(const std::filesystem::path& folder) {
   const JsonField settings = JsonField::read_if_present(folder / "tokenizer_config.json");
   TokenizerSpec spec = read_tokenizer_files(folder, settings);
-
-  // Older folders ask for these here, and not in tokenizer.json's post-processor.
-  if (spec.prefix.empty() && spec.suffix.empty()) {
-    if (settings["add_bos_token"].flag_or(false)) {
-      spec.prefix.push_back(read_token_setting(settings["bos_token"], spec.vocabulary));
-    }
-    if (settings["add_eos_token"].flag_or(false)) {
-      spec.suffix.push_back(read_token_setting(settings["eos_token"], spec.vocabulary));
-    }
-  }
-  if (!settings["eos_token"].is_zero_or_empty()) {
-    spec.ends.push_back(read_token_setting(settings["eos_token"], spec.vocabulary));
-  }
   for (const char* name : {"generation_config.json", "config.json"}) {
     const JsonField config = JsonField::read_if_present(folder / name);
     read_end_ids(config["eos_token_id"], spec);
     read_end_ids(config["text_config"]["eos_token_id"], spec);
   }
+  add_file_ends(spec);
   return {std::move(spec), read_chat_template(folder, settings["chat_template"]),
           read_special_texts(folder, settings)};
 }

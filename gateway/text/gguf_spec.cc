@@ -2,42 +2,40 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_set>
 
 #include "common/base/error.h"
 #include "common/model/gguf.h"
+#include "gateway/text/end_tokens.h"
 #include "gateway/text/pre_tokenizers.h"
+#include "gateway/text/unicode.h"
 
 namespace hearth {
 namespace {
 
 std::string file_name(const Gguf& gguf) { return gguf.tensors.file.string(); }
 
-std::string pre_tokenizer_name(const Gguf& gguf) {
+std::string pre_tokenizer_name(const Gguf& gguf, const std::vector<Token>& tokens) {
+  if (gguf.get<std::string>("tokenizer.ggml.model") == "gemma4") return "gemma4";
   std::string name = gguf.get_or<std::string>("tokenizer.ggml.pre", "");
   if (!name.empty() && name != "default") return name;
-  // Files older than the key. These architectures come with one pre-tokenizer each.
-  std::string architecture = gguf.get_or<std::string>("general.architecture", "");
+  // Files older than the key. These models come with one pre-tokenizer each.
+  const std::string architecture = gguf.get_or<std::string>("general.architecture", "");
   if (architecture == "gpt2" || architecture == "opt") return "gpt-2";
-  if (architecture == "falcon" || architecture == "qwen2") return architecture;
+  if (architecture == "qwen2" || architecture == "qwen3") return "qwen2";
+  if (architecture == "falcon") return "falcon";
+  constexpr size_t kLlama3Bos = 128000;
+  if (tokens.size() > kLlama3Bos && tokens[kLlama3Bos].text == "<|begin_of_text|>") {
+    return "llama-bpe";
+  }
   bad_input("{} does not name its pre-tokenizer (tokenizer.ggml.pre); use a newer conversion",
             file_name(gguf));
-}
-
-const PreTokenizer& read_gguf_pre_tokenizer(const Gguf& gguf) {
-  const std::string name = pre_tokenizer_name(gguf);
-  if (const PreTokenizer* known = find_pre_tokenizer(name)) return *known;
-  bad_input("{}: the pre-tokenizer '{:.80}' is not supported", file_name(gguf), name);
-}
-
-Token::Kind token_kind(const Gguf& gguf, int64_t type) {
-  if (const auto kind = kind_of_piece_type(type)) return *kind;
-  bad_input("{}: the token type {} is not supported", file_name(gguf), type);
 }
 
 template <typename T>
 const std::vector<T>* find_per_token(const Gguf& gguf, std::string_view key, size_t tokens) {
   const auto* values = gguf.find<std::vector<T>>(key);
-  if (values != nullptr && values->size() != tokens) {
+  if (values != nullptr && values->size() < tokens) {
     bad_input("{}: {} has {} entries for {} tokens", file_name(gguf), key, values->size(), tokens);
   }
   return values;
@@ -47,109 +45,213 @@ std::vector<Token> read_gguf_tokens(const Gguf& gguf) {
   const auto& texts = gguf.get<std::vector<std::string>>("tokenizer.ggml.tokens");
   if (texts.empty()) bad_input("{} has an empty vocabulary", file_name(gguf));
   const auto* types = find_per_token<int64_t>(gguf, "tokenizer.ggml.token_type", texts.size());
-  const auto* scores = find_per_token<double>(gguf, "tokenizer.ggml.scores", texts.size());
   std::vector<Token> tokens;
   tokens.reserve(texts.size());
   for (size_t id = 0; id < texts.size(); ++id) {
-    tokens.push_back({texts[id], types ? token_kind(gguf, (*types)[id]) : Token::Kind::kNormal,
-                      scores ? static_cast<float>((*scores)[id]) : 0});
+    const auto kind = types ? kind_of_piece_type((*types)[id]) : std::nullopt;
+    tokens.push_back({texts[id], kind.value_or(Token::Kind::kNormal)});
   }
   return tokens;
 }
 
+void read_scores(const Gguf& gguf, std::vector<Token>& tokens) {
+  constexpr std::string_view kKey = "tokenizer.ggml.scores";
+  const auto copy = [&tokens](const auto* scores) {
+    for (size_t id = 0; id < tokens.size(); ++id) {
+      tokens[id].score = static_cast<float>((*scores)[id]);
+    }
+  };
+  const auto found = gguf.metadata.find(kKey);
+  if (found == gguf.metadata.end()) return;
+  if (std::holds_alternative<std::vector<int64_t>>(found->second)) {
+    copy(find_per_token<int64_t>(gguf, kKey, tokens.size()));
+  } else {
+    copy(find_per_token<double>(gguf, kKey, tokens.size()));
+  }
+}
+
+bool is_byte_token(const Token& token) {
+  return token.text.size() == 6 && token.text.starts_with("<0x");
+}
+
+bool is_bracketed(const Token& token) {
+  const std::string& text = token.text;
+  return text.size() > 2 && !is_byte_token(token) &&
+         ((text.front() == '<' && text.back() == '>') ||
+          (text.front() == '[' && text.back() == ']'));
+}
+
+// A converter that has only a tokenizer.json to read gives every token the same score.
+bool scores_order_merges(const std::vector<Token>& tokens) {
+  std::optional<float> first;
+  return std::ranges::any_of(tokens, [&first](const Token& token) {
+    if (token.kind != Token::Kind::kNormal || is_bracketed(token) || is_byte_token(token)) {
+      return false;
+    }
+    if (!first) first = token.score;
+    return token.score != *first;
+  });
+}
+
+// SentencePiece numbers tokens in the order of their merges. In Llama 2's and Mistral's
+// vocabularies, which show in their first tokens, the runs of spaces were then put last.
+void score_by_id(std::vector<Token>& tokens) {
+  using Start = std::array<std::string_view, 7>;
+  constexpr std::array<Start, 2> kEdited = {
+      {{"▁▁", "▁t", "er", "in", "▁a", "en", "on"}, {"▁▁", "▁▁▁▁", "▁t", "in", "er", "▁a", "he"}}};
+  const bool spaces_go_last = std::ranges::any_of(kEdited, [&tokens](const Start& start) {
+    return !std::ranges::search(tokens, start, {}, &Token::text).empty();
+  });
+  for (size_t id = 0; id < tokens.size(); ++id) {
+    const bool goes_last = spaces_go_last && replace_all(tokens[id].text, kSpaceMark, "").empty();
+    tokens[id].score = -static_cast<float>(goes_last ? tokens.size() : id);
+  }
+}
+
+// Converters rewrite and drop tokens, and leave their merges behind. llama.cpp loads such a file.
+void read_merges(const Gguf& gguf, Vocabulary& vocabulary) {
+  std::unordered_set<std::string_view> known(vocabulary.tokens.size());
+  for (const Token& token : vocabulary.tokens) {
+    if (token.kind != Token::Kind::kUnused) known.insert(token.text);
+  }
+  const auto& merges = gguf.get<std::vector<std::string>>("tokenizer.ggml.merges");
+  for (const std::string& merge : merges) {
+    auto halves = split_merge(merge);
+    if (halves && known.contains(halves->first) && known.contains(halves->second) &&
+        known.contains(halves->first + halves->second)) {
+      vocabulary.merges.push_back(std::move(*halves));
+    }
+  }
+  if (2 * vocabulary.merges.size() < merges.size()) {
+    bad_input("{}: most of its merges are not two tokens that join to a third", file_name(gguf));
+  }
+}
+
+// An id out of range, such as -1, is how converters write that there is no such token.
+std::optional<TokenId> find_role(const Gguf& gguf, std::string_view role, size_t tokens) {
+  const auto* id = gguf.find<int64_t>(fmt::format("tokenizer.ggml.{}_token_id", role));
+  if (id == nullptr || *id < 0 || static_cast<size_t>(*id) >= tokens) return std::nullopt;
+  return static_cast<TokenId>(*id);
+}
+
 // The token with a role such as "bos". Without the key, a SentencePiece vocabulary has it under
-// its `usual_text`. In a file without token types, its role makes it a control token.
+// its `usual_text`. Its role makes it a control token, unless the file types it as a normal one and
+// it reads as one.
 std::optional<TokenId> claim_role(const Gguf& gguf, std::string_view role,
                                   std::string_view usual_text, Vocabulary& vocabulary) {
   std::vector<Token>& tokens = vocabulary.tokens;
-  const std::string key = fmt::format("tokenizer.ggml.{}_token_id", role);
-  int64_t id = 0;
-  if (const auto* stated = gguf.find<int64_t>(key)) {
-    id = *stated;
-    if (id < 0 || id >= std::ssize(tokens)) {
-      bad_input("{}: {} is {}, out of range for {} tokens", file_name(gguf), key, id,
-                tokens.size());
+  std::optional<TokenId> id = find_role(gguf, role, tokens.size());
+  if (!id && vocabulary.alphabet == Vocabulary::Alphabet::kCharacters && !usual_text.empty()) {
+    const auto usual = std::ranges::find(tokens, usual_text, &Token::text);
+    if (usual != tokens.end()) id = static_cast<TokenId>(usual - tokens.begin());
+  }
+  if (id && (is_bracketed(tokens[*id]) || !gguf.metadata.contains("tokenizer.ggml.token_type"))) {
+    tokens[*id].kind = Token::Kind::kControl;
+  }
+  return id;
+}
+
+void read_ends(const Gguf& gguf, TokenizerSpec& spec) {
+  const size_t tokens = spec.vocabulary.tokens.size();
+  for (const char* role : {"eot", "eom"}) {
+    if (const auto end = claim_role(gguf, role, "", spec.vocabulary)) spec.ends.push_back(*end);
+  }
+  for (const char* role : {"fim_pad", "fim_rep", "fim_sep"}) {
+    if (const auto end = find_role(gguf, role, tokens)) spec.ends.push_back(*end);
+  }
+  // Ollama keeps the folder's whole list.
+  for (const int64_t id : gguf.get_or<std::vector<int64_t>>("tokenizer.ggml.eos_token_ids", {})) {
+    if (id >= 0 && static_cast<size_t>(id) < tokens) spec.ends.push_back(static_cast<TokenId>(id));
+  }
+  add_usual_ends(spec);
+  add_file_ends(spec);
+}
+
+void read_bos_and_eos(const Gguf& gguf, bool adds_bos_by_default, TokenizerSpec& spec) {
+  const auto read = [&](std::string_view role, std::string_view usual_text, bool by_default,
+                        std::vector<TokenId>& side) {
+    const std::optional<TokenId> id = claim_role(gguf, role, usual_text, spec.vocabulary);
+    if (!gguf.get_or(fmt::format("tokenizer.ggml.add_{}_token", role), by_default)) return id;
+    const std::string key = fmt::format("tokenizer.ggml.{}_token_id", role);
+    if (id) {
+      side.push_back(*id);
+    } else if (const auto* stated = gguf.find<int64_t>(key)) {
+      bad_input("{}: every prompt needs {}, but {} is out of range", file_name(gguf), key, *stated);
     }
-  } else {
-    id = std::ranges::find(tokens, usual_text, &Token::text) - tokens.begin();
-    if (!vocabulary.merges_by_score || usual_text.empty() || id == std::ssize(tokens)) return {};
-  }
-  if (!gguf.metadata.contains("tokenizer.ggml.token_type")) tokens[id].kind = Token::Kind::kControl;
-  return static_cast<TokenId>(id);
-}
-
-void read_roles(const Gguf& gguf, bool adds_bos_by_default, TokenizerSpec& spec) {
-  const auto add_if_asked = [&](std::string_view role, std::optional<TokenId> id, bool by_default,
-                                std::vector<TokenId>& out) {
-    const std::string key = fmt::format("tokenizer.ggml.add_{}_token", role);
-    if (!gguf.get_or(key, by_default && id.has_value())) return;
-    if (!id) bad_input("{} sets {} but names no such token", file_name(gguf), key);
-    out.push_back(*id);
+    return id;
   };
-  Vocabulary& vocabulary = spec.vocabulary;
-  const auto eos = claim_role(gguf, "eos", "</s>", vocabulary);
-  add_if_asked("bos", claim_role(gguf, "bos", "<s>", vocabulary), adds_bos_by_default, spec.prefix);
-  add_if_asked("eos", eos, false, spec.suffix);
-  for (const auto end :
-       {eos, claim_role(gguf, "eot", "", vocabulary), claim_role(gguf, "eom", "", vocabulary)}) {
-    if (end) spec.ends.push_back(*end);
-  }
+  read("bos", "<s>", adds_bos_by_default, spec.prefix);
+  if (const auto eos = read("eos", "</s>", false, spec.suffix)) spec.ends.push_back(*eos);
 }
 
-void read_sentencepiece(const Gguf& gguf, TokenizerSpec& spec) {
-  gguf.get<std::vector<double>>("tokenizer.ggml.scores");  // Required: they order the merges.
-  Vocabulary& vocabulary = spec.vocabulary;
+// A file has the scheme if its tokenizer.json has a Metaspace step.
+void read_leading_space(const Gguf& gguf, bool adds_by_default, TokenizerSpec& spec) {
+  using LeadingSpace = Splitting::LeadingSpace;
+  constexpr std::string_view kKey = "tokenizer.ggml.metaspace.prepend_scheme";
+  const bool allowed = gguf.get_or("tokenizer.ggml.add_space_prefix", true);
+  const auto* scheme = gguf.find<std::string>(kKey);
+  if (scheme == nullptr) {
+    spec.normalization.marks_spaces = true;
+    spec.normalization.prepends_mark = allowed && adds_by_default;
+    return;
+  }
+  if (*scheme != "first" && *scheme != "always" && *scheme != "never") {
+    bad_input("{}: {} = '{:.40}' is not supported", file_name(gguf), kKey, *scheme);
+  }
+  spec.splitting.marks_spaces = true;
+  if (!allowed || *scheme == "never") return;
+  spec.splitting.leading_space =
+      *scheme == "first" ? LeadingSpace::kFirstRun : LeadingSpace::kEveryRun;
+}
+
+void use_characters(const Gguf& gguf, Vocabulary& vocabulary) {
   vocabulary.alphabet = Vocabulary::Alphabet::kCharacters;
-  vocabulary.merges_by_score = true;
   vocabulary.byte_fallback = true;
   vocabulary.unknown = claim_role(gguf, "unknown", "<unk>", vocabulary);
   vocabulary.fuses_unknown = true;
-  spec.normalization.marks_spaces = true;
-  spec.normalization.prepends_mark = gguf.get_or("tokenizer.ggml.add_space_prefix", true);
-  read_roles(gguf, true, spec);
 }
 
-void refuse_if_set(const Gguf& gguf, std::string_view key) {
-  if (gguf.get_or(key, false)) bad_input("{}: {} is not supported", file_name(gguf), key);
-}
-
-void read_byte_level(const Gguf& gguf, TokenizerSpec& spec) {
-  refuse_if_set(gguf, "tokenizer.ggml.add_space_prefix");
-  const PreTokenizer& pre_tokenizer = read_gguf_pre_tokenizer(gguf);
-  pre_tokenizer.apply_to(spec);
-  for (const std::string& merge : gguf.get<std::vector<std::string>>("tokenizer.ggml.merges")) {
-    auto halves = split_merge(merge);
-    if (!halves) bad_input("{}: the merge '{:.80}' is not two tokens", file_name(gguf), merge);
-    spec.vocabulary.merges.push_back(std::move(*halves));
+void read_sentencepiece(const Gguf& gguf, TokenizerSpec& spec) {
+  Vocabulary& vocabulary = spec.vocabulary;
+  use_characters(gguf, vocabulary);
+  read_scores(gguf, vocabulary.tokens);
+  if (!scores_order_merges(vocabulary.tokens)) {
+    if (gguf.metadata.contains("tokenizer.ggml.merges")) read_merges(gguf, vocabulary);
+    score_by_id(vocabulary.tokens);
   }
-  read_roles(gguf, pre_tokenizer.adds_bos, spec);
+  vocabulary.merges_by_score = vocabulary.merges.empty();
+  read_leading_space(gguf, true, spec);
+  read_bos_and_eos(gguf, true, spec);
 }
 
-// GGUF has no list of end tokens, so files leave out some, and llama.cpp knows them by their text.
-void add_usual_ends(TokenizerSpec& spec) {
-  constexpr auto kEnds = std::to_array<std::string_view>(
-      {"</s>", "<eos>", "<end_of_turn>", "<|end|>", "<|endoftext|>", "<|end_of_text|>",
-       "<|eom_id|>", "<|eot_id|>", "<｜end▁of▁sentence｜>"});
-  TokenId id = 0;
-  for (Token& token : spec.vocabulary.tokens) {
-    if (token.is_added() && std::ranges::find(kEnds, token.text) != kEnds.end()) {
-      token.kind = Token::Kind::kControl;
-      spec.ends.push_back(id);
-    }
-    ++id;
+// The pre-tokenizer's name settles how text is split. Converters also copy scores and
+// add_space_prefix from the folder, where they have no effect either.
+void read_bpe(const Gguf& gguf, TokenizerSpec& spec) {
+  const std::string name = pre_tokenizer_name(gguf, spec.vocabulary.tokens);
+  const std::optional<PreTokenizer> pre_tokenizer = find_pre_tokenizer(name);
+  if (!pre_tokenizer) {
+    bad_input("{}: the pre-tokenizer '{:.80}' is not supported", file_name(gguf), name);
   }
+  pre_tokenizer->apply_to(spec);
+  if (pre_tokenizer->marks_spaces) {
+    use_characters(gguf, spec.vocabulary);
+    read_leading_space(gguf, false, spec);
+  }
+  read_merges(gguf, spec.vocabulary);
+  read_bos_and_eos(gguf, pre_tokenizer->adds_bos, spec);
 }
 
 void list_added_tokens(const Gguf& gguf, TokenizerSpec& spec) {
   // GGUF has no key for it, but most of Phi-3's added tokens take the white space after them.
-  const bool is_phi3 = spec.vocabulary.merges_by_score &&
+  const bool is_phi3 = spec.vocabulary.alphabet == Vocabulary::Alphabet::kCharacters &&
                        gguf.get_or<std::string>("general.architecture", "") == "phi3";
   TokenId id = 0;
   for (const Token& token : spec.vocabulary.tokens) {
-    if (token.is_added()) {
+    if (token.is_added() || is_bracketed(token)) {
       const bool keeps_space =
           token.text == "<unk>" || token.text == "<s>" || token.text == "<|endoftext|>";
-      spec.added.push_back({.text = token.text, .id = id, .strips_right = is_phi3 && !keeps_space});
+      (token.is_added() ? spec.added : spec.possibly_added)
+          .push_back({.text = token.text, .id = id, .strips_right = is_phi3 && !keeps_space});
     }
     ++id;
   }
@@ -159,13 +261,9 @@ void list_added_tokens(const Gguf& gguf, TokenizerSpec& spec) {
 
 TextSpec read_gguf_spec(const Gguf& gguf) {
   const auto& model = gguf.get<std::string>("tokenizer.ggml.model");
-  if (model != "llama" && model != "gpt2") {
-    bad_input("{}: the tokenizer model '{:.80}' is not supported; llama and gpt2 are",
+  if (model != "llama" && model != "gpt2" && model != "gemma4") {
+    bad_input("{}: the tokenizer model '{:.80}' is not supported; llama, gpt2 and gemma4 are",
               file_name(gguf), model);
-  }
-  refuse_if_set(gguf, "tokenizer.ggml.remove_extra_whitespaces");
-  if (gguf.metadata.contains("tokenizer.ggml.precompiled_charsmap")) {
-    bad_input("{}: tokenizer.ggml.precompiled_charsmap is not supported", file_name(gguf));
   }
 
   TextSpec text;
@@ -174,9 +272,12 @@ TextSpec read_gguf_spec(const Gguf& gguf) {
   if (model == "llama") {
     read_sentencepiece(gguf, spec);
   } else {
-    read_byte_level(gguf, spec);
+    read_bpe(gguf, spec);
   }
-  add_usual_ends(spec);
+  Normalization& normalization = spec.normalization;
+  normalization.nfc = gguf.get_or("tokenizer.ggml.normalizer.nfc", normalization.nfc);
+  normalization.lowercase = gguf.get_or("tokenizer.ggml.normalizer.lowercase", false);
+  read_ends(gguf, spec);
   list_added_tokens(gguf, spec);
   if (const auto* source = gguf.find<std::string>("tokenizer.chat_template")) {
     text.chat_template = *source;
@@ -188,9 +289,8 @@ TextSpec read_gguf_spec(const Gguf& gguf) {
                                    {"pad_token", "padding"},
                                    {"sep_token", "seperator"},  // As the format spells it.
                                    {"mask_token", "mask"}}) {
-    const auto* stated = gguf.find<int64_t>(fmt::format("tokenizer.ggml.{}_token_id", role));
-    if (stated != nullptr && *stated >= 0 && *stated < std::ssize(tokens)) {
-      text.special_texts[name] = tokens[*stated].text;
+    if (const auto id = find_role(gguf, role, tokens.size())) {
+      text.special_texts[name] = tokens[*id].text;
     }
   }
   return text;

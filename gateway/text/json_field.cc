@@ -1,6 +1,7 @@
 #include "gateway/text/json_field.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <system_error>
 #include <utility>
@@ -36,6 +37,7 @@ JsonField JsonField::read_if_present(const std::filesystem::path& path) {
 bool JsonField::present() const { return value_ != nullptr && !value_->is_null(); }
 bool JsonField::is_text() const { return present() && value_->is_string(); }
 bool JsonField::is_list() const { return present() && value_->is_array(); }
+bool JsonField::is_object() const { return present() && value_->is_object(); }
 size_t JsonField::size() const { return present() ? value_->size() : 0; }
 
 JsonField JsonField::member(std::string_view key, const Json* value) const {
@@ -63,6 +65,13 @@ const std::string& JsonField::text() const {
 }
 
 int64_t JsonField::integer() const {
+  if (present() && value_->is_number_float()) {  // Tools that know only doubles write 30.0.
+    constexpr double kLargestExact = 0x1p53;
+    const auto real = value_->get<double>();
+    if (std::abs(real) <= kLargestExact && real == std::trunc(real)) {
+      return static_cast<int64_t>(real);
+    }
+  }
   if (!present() || !value_->is_number_integer()) reject("must be an integer");
   if (!value_->is_number_unsigned()) return value_->get<int64_t>();
   return std::min<uint64_t>(value_->get<uint64_t>(), std::numeric_limits<int64_t>::max());
@@ -70,6 +79,7 @@ int64_t JsonField::integer() const {
 
 bool JsonField::flag_or(bool fallback) const {
   if (!present()) return fallback;
+  if (*value_ == 0 || *value_ == 1) return *value_ == 1;  // Python takes these for flags.
   if (!value_->is_boolean()) reject("must be true or false");
   return value_->get<bool>();
 }
@@ -91,12 +101,6 @@ void JsonField::for_each_member(
   for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
     visit(key, member(key, &value));
   }
-}
-
-void JsonField::allow_only(std::initializer_list<std::string_view> keys) const {
-  for_each_member([keys](const std::string& key, const JsonField& field) {
-    if (field.present() && std::ranges::find(keys, key) == keys.end()) field.unsupported();
-  });
 }
 
 void JsonField::reject(std::string_view complaint) const {

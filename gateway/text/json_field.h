@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <initializer_list>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
@@ -24,6 +23,7 @@ class JsonField {
   bool present() const;  // Neither missing nor null.
   bool is_text() const;
   bool is_list() const;
+  bool is_object() const;
 
   // Every member of an absent field is absent.
   JsonField operator[](std::string_view key) const;
@@ -38,9 +38,6 @@ class JsonField {
   // An absent field has no items and no members.
   void for_each_item(FunctionRef<void(const JsonField&)> visit) const;
   void for_each_member(FunctionRef<void(const std::string&, const JsonField&)> visit) const;
-
-  // Refuses any other member, since it might change what the known ones mean.
-  void allow_only(std::initializer_list<std::string_view> keys) const;
 
   // These throw "FILE: PLACE `complaint`" and "FILE: PLACE = VALUE is not supported".
   [[noreturn]] void reject(std::string_view complaint) const;

@@ -14,7 +14,6 @@ void for_each_step(const JsonField& step, std::string_view key,
   if (!step.present()) return;
   const std::string type = step["type"].text();
   if (type != "Sequence") return visit(step, type);
-  step.allow_only({"type", key});
   step[key].for_each_item([&](const JsonField& inner) { for_each_step(inner, key, visit); });
 }
 
@@ -23,8 +22,6 @@ void require_text(const JsonField& field, std::string_view expected) {
 }
 
 void require_replacement(const JsonField& step, std::string_view from, std::string_view to) {
-  step.allow_only({"type", "pattern", "content"});
-  step["pattern"].allow_only({"String"});
   require_text(step["pattern"]["String"], from);
   require_text(step["content"], to);
 }
@@ -32,11 +29,14 @@ void require_replacement(const JsonField& step, std::string_view from, std::stri
 Normalization read_normalizer(const JsonField& normalizer) {
   Normalization normalization;
   for_each_step(normalizer, "normalizers", [&](const JsonField& step, const std::string& type) {
-    if (type == "NFC") {
-      step.allow_only({"type"});
+    const bool has_marks = normalization.marks_spaces || normalization.prepends_mark;
+    if (type == "NFC" && !normalization.lowercase) {
       normalization.nfc = true;
+    } else if (type == "NFKC" && !normalization.lowercase && !has_marks) {
+      normalization.nfkc = true;
+    } else if (type == "Lowercase") {
+      normalization.lowercase = true;
     } else if (type == "Prepend" && !normalization.prepends_mark) {
-      step.allow_only({"type", "prepend"});
       require_text(step["prepend"], kSpaceMark);
       normalization.prepends_mark = true;
     } else if (type == "Replace") {
@@ -49,27 +49,23 @@ Normalization read_normalizer(const JsonField& normalizer) {
   return normalization;
 }
 
-SplitRule read_split(const JsonField& step) {
+SplitRule rule_with_behavior(const JsonField& step, const std::string& pattern) {
   using Cut = SplitRule::Cut;
-  step.allow_only({"type", "pattern", "behavior", "invert"});
-  const JsonField pattern = step["pattern"];
-  const std::string source = pattern["String"].present() ? literal_pattern(pattern["String"].text())
-                                                         : pattern["Regex"].text();
-  const std::string behavior = step["behavior"].text();
+  const std::string behavior = step["behavior"].present() ? step["behavior"].text() : "Isolated";
   const bool inverted = step["invert"].flag_or(false);
-  if (behavior == "Isolated") return {source, Cut::kAroundMatch};
-  if (behavior == "Removed" && inverted) return {source, Cut::kKeepOnlyMatch};
-  if (behavior == "MergedWithNext" && !inverted) return {source, Cut::kBeforeMatch};
-  if (behavior == "MergedWithPrevious" && !inverted) return {source, Cut::kAfterMatch};
+  if (behavior == "Isolated") return {pattern, Cut::kAroundMatch};
+  if (behavior == "Contiguous") return {fmt::format("(?:{})++", pattern), Cut::kAroundMatch};
+  if (behavior == "Removed") return {pattern, inverted ? Cut::kKeepOnlyMatch : Cut::kDropMatch};
+  if (behavior == "MergedWithNext" && !inverted) return {pattern, Cut::kBeforeMatch};
+  if (behavior == "MergedWithPrevious" && !inverted) return {pattern, Cut::kAfterMatch};
   step[inverted ? "invert" : "behavior"].unsupported();
 }
 
 void read_metaspace(const JsonField& step, Splitting& splitting) {
   using LeadingSpace = Splitting::LeadingSpace;
-  step.allow_only(
-      {"type", "replacement", "str_rep", "add_prefix_space", "prepend_scheme", "split"});
   require_text(step["replacement"], kSpaceMark);
   splitting.marks_spaces = true;
+  splitting.early_rules = splitting.rules.size();
   const JsonField scheme = step["prepend_scheme"];
   if (!step["add_prefix_space"].flag_or(true)) {
     splitting.leading_space = LeadingSpace::kNever;
@@ -86,10 +82,8 @@ void read_metaspace(const JsonField& step, Splitting& splitting) {
 }
 
 void read_byte_level_step(const JsonField& step, Splitting& splitting) {
-  step.allow_only({"type", "add_prefix_space", "trim_offsets", "use_regex"});
   if (step["add_prefix_space"].flag_or(true)) {
-    // After another step it would mean a space before every piece.
-    if (!splitting.rules.empty()) step["add_prefix_space"].unsupported();
+    splitting.early_rules = splitting.rules.size();
     splitting.leading_space = Splitting::LeadingSpace::kEveryRun;
   }
   if (step["use_regex"].flag_or(true)) splitting.rules.push_back({std::string(kGpt2Words)});
@@ -97,38 +91,36 @@ void read_byte_level_step(const JsonField& step, Splitting& splitting) {
 
 // A step that does nothing but cut.
 SplitRule read_cutting_step(const JsonField& step, const std::string& type) {
-  if (type == "Split") return read_split(step);
   if (type == "Digits") {
-    step.allow_only({"type", "individual_digits"});
     return {step["individual_digits"].flag_or(false) ? R"(\p{N})" : R"(\p{N}+)"};
   }
-  if (type != "Punctuation") step["type"].unsupported();
-  step.allow_only({"type", "behavior"});
-  require_text(step["behavior"], "Contiguous");
-  return {std::string(kPunctuationRun)};
+  if (type == "Punctuation") return rule_with_behavior(step, std::string(kPunctuation));
+  if (type != "Split") step["type"].unsupported();
+  const JsonField literal = step["pattern"]["String"];
+  return rule_with_behavior(
+      step, literal.present() ? literal_pattern(literal.text()) : step["pattern"]["Regex"].text());
 }
 
 // Returns whether it holds ByteLevel.
 bool read_pre_tokenizer(const JsonField& pre_tokenizer, Splitting& splitting) {
   bool byte_level = false;
-  for_each_step(
-      pre_tokenizer, "pretokenizers", [&](const JsonField& step, const std::string& type) {
-        if (byte_level) {
-          splitting.byte_rules.push_back(read_cutting_step(step, type));
-        } else if (type == "ByteLevel") {
-          read_byte_level_step(step, splitting);
-          byte_level = true;
-        } else if (type == "Metaspace" && splitting.rules.empty() && !splitting.marks_spaces) {
-          read_metaspace(step, splitting);
-        } else {
-          splitting.rules.push_back(read_cutting_step(step, type));
-        }
-      });
+  for_each_step(pre_tokenizer, "pretokenizers",
+                [&](const JsonField& step, const std::string& type) {
+                  if (byte_level) {
+                    splitting.byte_rules.push_back(read_cutting_step(step, type));
+                  } else if (type == "ByteLevel") {
+                    read_byte_level_step(step, splitting);
+                    byte_level = true;
+                  } else if (type == "Metaspace" && !splitting.marks_spaces) {
+                    read_metaspace(step, splitting);
+                  } else {
+                    splitting.rules.push_back(read_cutting_step(step, type));
+                  }
+                });
   return byte_level;
 }
 
 void read_template(const JsonField& step, TokenizerSpec& spec) {
-  step.allow_only({"type", "single", "pair", "special_tokens"});
   std::vector<TokenId> prefix;
   int sequences = 0;
   step["single"].for_each_item([&](const JsonField& item) {
@@ -153,6 +145,10 @@ void read_post_processor(const JsonField& processor, TokenizerSpec& spec) {
   for_each_step(processor, "processors", [&](const JsonField& step, const std::string& type) {
     if (type == "TemplateProcessing") {
       read_template(step, spec);
+    } else if (type == "RobertaProcessing" || type == "BertProcessing") {
+      const size_t limit = spec.vocabulary.tokens.size();
+      spec.prefix.insert(spec.prefix.begin(), read_token_id(step["cls"].item(1), limit));
+      spec.suffix.push_back(read_token_id(step["sep"].item(1), limit));
     } else if (type != "ByteLevel") {  // That one only moves offsets.
       step["type"].unsupported();
     }
@@ -162,6 +158,7 @@ void read_post_processor(const JsonField& processor, TokenizerSpec& spec) {
 // Decoding follows from the alphabet, so a decoder must do no more than undo that.
 void check_decoder(const JsonField& decoder, bool byte_level) {
   for_each_step(decoder, "decoders", [&](const JsonField& step, const std::string& type) {
+    if (type == "Fuse") return;
     if (byte_level) {
       require_text(step["type"], "ByteLevel");
     } else if (type == "Replace") {
@@ -169,7 +166,7 @@ void check_decoder(const JsonField& decoder, bool byte_level) {
     } else if (type == "Strip") {
       require_text(step["content"], " ");
       if (step["start"].integer() > 1 || step["stop"].integer() != 0) step.unsupported();
-    } else if (type != "ByteFallback" && type != "Fuse" && type != "Metaspace") {
+    } else if (type != "ByteFallback" && type != "Metaspace") {
       step["type"].unsupported();
     }
   });
@@ -187,7 +184,7 @@ void read_json_pipeline(const JsonField& root, TokenizerSpec& spec) {
   }
   spec.vocabulary.alphabet =
       byte_level ? Vocabulary::Alphabet::kBytes : Vocabulary::Alphabet::kCharacters;
-  if (byte_level && spec.vocabulary.byte_fallback) root["model"]["byte_fallback"].unsupported();
+  if (byte_level) spec.vocabulary.byte_fallback = false;  // Its alphabet holds the bytes already.
   read_post_processor(root["post_processor"], spec);
   check_decoder(root["decoder"], byte_level);
 }

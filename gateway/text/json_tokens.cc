@@ -38,9 +38,6 @@ void claim_id(const JsonField& origin, const std::string& text, TokenId id,
 }
 
 AddedToken read_added_token(const JsonField& entry, TokenId id, std::vector<Token>& tokens) {
-  entry.allow_only(
-      {"id", "content", "single_word", "lstrip", "rstrip", "normalized", "special", "__type"});
-  if (entry["single_word"].flag_or(false)) entry["single_word"].unsupported();
   const std::string text = entry["content"].text();
   const bool special = entry["special"].flag_or(false);
   claim_id(entry, text, id, tokens);
@@ -49,7 +46,8 @@ AddedToken read_added_token(const JsonField& entry, TokenId id, std::vector<Toke
           .id = id,
           .strips_left = entry["lstrip"].flag_or(false),
           .strips_right = entry["rstrip"].flag_or(false),
-          .normalized = entry["normalized"].flag_or(!special)};
+          .normalized = entry["normalized"].flag_or(!special),
+          .single_word = entry["single_word"].flag_or(false)};
 }
 
 void read_added_tokens_decoder(const JsonField& decoder, size_t id_limit,

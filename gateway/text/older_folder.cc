@@ -16,15 +16,20 @@ namespace {
 
 struct TokenizerClass {
   std::string_view name;
-  std::array<std::string_view, 3> model_types;  // Those that imply it.
+  std::array<std::string_view, 6> model_types;  // Those that imply it.
   std::string_view pre_tokenizer;               // Empty for SentencePiece.
   SpecialDefaults defaults;
 };
 
-constexpr std::array<TokenizerClass, 4> kTokenizerClasses = {{
+constexpr std::array<TokenizerClass, 6> kTokenizerClasses = {{
     {"GPT2Tokenizer", {"gpt2", "opt"}, "gpt-2", {"<|endoftext|>", "<|endoftext|>"}},
+    {"CodeGenTokenizer", {}, "gpt-2", {"<|endoftext|>", "<|endoftext|>"}},
     {"Qwen2Tokenizer", {"qwen2", "qwen3"}, "qwen2", {"", "<|endoftext|>"}},
-    {"LlamaTokenizer", {"llama", "mistral", "phi3"}, "", {"<s>", "</s>", true}},
+    {"LlamaTokenizer",
+     {"llama", "mistral", "ministral", "phi3", "sparsellama", "bamboo"},
+     "",
+     {"<s>", "</s>", true}},
+    {"CodeLlamaTokenizer", {}, "", {"<s>", "</s>", true}},
     {"GemmaTokenizer", {"gemma3", "gemma3_text"}, "", {"<bos>", "<eos>", true}},
 }};
 
@@ -65,7 +70,7 @@ void read_merges_file(const std::filesystem::path& path, Vocabulary& vocabulary)
     }
     vocabulary.merges.push_back(std::move(*halves));
   }
-  if (vocabulary.merges.empty()) bad_input("{} holds no merges", path.string());
+  if (text.empty()) bad_input("{} holds no merges", path.string());
 }
 
 }  // namespace
@@ -76,9 +81,10 @@ TokenizerSpec read_vocab_and_merges(const std::filesystem::path& folder,
   const JsonField vocab = JsonField::read(folder / "vocab.json");
   TokenizerSpec spec{.vocabulary = {.tokens = read_vocab(vocab, token_id_limit(vocab.size()))}};
   read_merges_file(folder / "merges.txt", spec.vocabulary);
-  find_pre_tokenizer(known.pre_tokenizer)->apply_to(spec);
-  if (const JsonField prefix = settings["add_prefix_space"]; prefix.flag_or(false)) {
-    if (known.pre_tokenizer != "gpt-2") prefix.unsupported();  // It would precede every word.
+  find_pre_tokenizer(known.pre_tokenizer).value().apply_to(spec);
+  if (settings["add_prefix_space"].flag_or(false)) {
+    // Qwen2's class adds the space after its split, so before every word.
+    if (known.pre_tokenizer != "gpt-2") spec.splitting.early_rules = spec.splitting.rules.size();
     spec.splitting.leading_space = Splitting::LeadingSpace::kEveryRun;
   }
   read_special_tokens(folder, settings, known.defaults, spec);

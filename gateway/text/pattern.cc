@@ -8,6 +8,7 @@
 #include <cctype>
 #include <cstdint>
 #include <new>
+#include <vector>
 
 #include "common/base/error.h"
 #include "common/base/utf8.h"
@@ -43,9 +44,17 @@ std::string take_escape(std::string_view& rest, bool in_class) {
 
   if (letter == 's') return in_class ? std::string(kWhiteSpace) : fmt::format("[{}]", kWhiteSpace);
   if (letter == 'S' && !in_class) return fmt::format("[^{}]", kWhiteSpace);
+  if (letter == 'u' && rest.size() >= 4) {
+    const std::string_view digits = rest.substr(0, 4);
+    rest.remove_prefix(digits.size());
+    return fmt::format(R"(\x{{{}}})", digits);
+  }
   if (letter == 'p' || letter == 'P') {
-    // General categories only: what a script's name covers depends on PCRE2's version.
-    if (!braced || escape.size() > std::string_view(R"(\p{Lu})").size()) refuse_syntax(escape);
+    if (!braced) refuse_syntax(escape);
+    // A longer name is a script's. Bare, it would also match what other scripts share with it.
+    if (escape.size() > std::string_view(R"(\p{Lu})").size()) {
+      return fmt::format("{}sc:{}", escape.substr(0, 3), escape.substr(3));
+    }
   } else if (std::isalnum(static_cast<unsigned char>(letter)) != 0 &&
              std::string_view("dDfnrtx").find(letter) == std::string_view::npos) {
     refuse_syntax(escape);
@@ -53,27 +62,66 @@ std::string take_escape(std::string_view& rest, bool in_class) {
   return std::string(escape);
 }
 
+void refuse_any(std::string_view rest, std::initializer_list<std::string_view> forms) {
+  for (const std::string_view form : forms) {
+    if (rest.starts_with(form)) refuse_syntax(form);
+  }
+}
+
+std::string take_literal(std::string_view& rest) {
+  const std::string_view character = rest.substr(0, utf8_prefix(rest).bytes);
+  rest.remove_prefix(character.size());
+  return std::string(character);
+}
+
+// Removes the class that starts `rest`. PCRE2 has no nested ones, so their members join it.
+std::string take_class(std::string_view& rest) {
+  refuse_any(rest, {"[]", "[^]"});
+  std::string members = take_literal(rest);
+  for (int depth = 1; depth > 0 && !rest.empty();) {
+    refuse_any(rest, {"&&", "[^", "[:", "[]", "[-", "-["});
+    if (depth > 1) refuse_any(rest, {"-]", "]-"});
+    if (rest[0] == '[' || rest[0] == ']') {
+      depth += rest[0] == '[' ? 1 : -1;
+      rest.remove_prefix(1);
+      if (depth == 0) members += ']';
+    } else {
+      members += rest[0] == '\\' ? take_escape(rest, true) : take_literal(rest);
+    }
+  }
+  return members;
+}
+
+// The length of the count, such as {1,3}, that starts `rest`, or else 0.
+size_t count_length(std::string_view rest) {
+  const size_t end = rest.starts_with('{') ? rest.find_first_not_of("0123456789,", 1) : 0;
+  return end > 1 && end < rest.size() && rest[end] == '}' ? end + 1 : 0;
+}
+
 std::string translate_pattern(std::string_view rest) {
   std::string translated;
-  bool in_class = false;
-  const auto refuse_any = [&rest](std::initializer_list<std::string_view> forms) {
-    for (const std::string_view form : forms) {
-      if (rest.starts_with(form)) refuse_syntax(form);
-    }
-  };
+  std::vector<size_t> groups;  // Where those that are still open start.
+  size_t atom = 0;             // Where the last thing that a count can repeat starts.
   while (!rest.empty()) {
-    if (rest[0] == '\\') {
-      translated += take_escape(rest, in_class);
+    refuse_any(rest, {"{,", "(?m", "(*"});
+    if (const size_t length = count_length(rest)) {
+      translated += rest.substr(0, length);
+      rest.remove_prefix(length);
+      // To Oniguruma this plus repeats the count, and to PCRE2 it would make it possessive.
+      if (rest.starts_with('+')) translated.insert(atom, "(?:") += ')';
       continue;
     }
-    if (in_class) {
-      refuse_any({"[", "&&"});
-    } else {
-      refuse_any({"}+", "{,", "(?m", "(*", "[]", "[^]"});
+    atom = translated.size();
+    if (rest[0] == '(') groups.push_back(atom);
+    if (rest[0] == ')' && !groups.empty()) {
+      atom = groups.back();
+      groups.pop_back();
     }
-    if (rest[0] == '[' || rest[0] == ']') in_class = rest[0] == '[';
-    translated += rest[0];
-    rest.remove_prefix(1);
+    if (rest[0] == '[') {
+      translated += take_class(rest);
+    } else {
+      translated += rest[0] == '\\' ? take_escape(rest, false) : take_literal(rest);
+    }
   }
   return translated;
 }
@@ -102,6 +150,8 @@ void Pattern::for_each_match(std::string_view text,
   const auto context = own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
   // Room to step back through the whole text a few times, but not for runaway backtracking.
   pcre2_set_match_limit(context.get(), std::min<size_t>(1'000'000 + 16 * text.size(), UINT32_MAX));
+  constexpr uint32_t kMaxHeapKib = 256 << 10;  // A repeated group keeps a frame for each turn.
+  pcre2_set_heap_limit(context.get(), kMaxHeapKib);
   const auto search = [&](size_t from, uint32_t options) {
     // The UTF check would read the rest of the text again for every match.
     return pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,

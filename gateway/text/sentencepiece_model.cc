@@ -12,16 +12,10 @@ namespace hearth {
 namespace {
 
 // Field numbers in sentencepiece_model.proto, by message.
-enum ModelField { kPieces = 1, kTrainer = 2, kNormalizer = 3, kDenormalizer = 5 };
+enum ModelField { kPieces = 1, kTrainer = 2, kNormalizer = 3 };
 enum PieceField { kPieceText = 1, kPieceScore = 2, kPieceType = 3 };
 enum TrainerField { kModelType = 3, kSpaceAsSuffix = 24, kByteFallback = 35 };
-enum NormalizerField {
-  kRuleName = 1,
-  kCharacterMap = 2,
-  kAddsPrefix = 3,
-  kRemovesSpaces = 4,
-  kMarksSpaces = 5,
-};
+enum NormalizerField { kAddsPrefix = 3, kMarksSpaces = 5 };
 
 // A protocol buffer, read without its schema. Borrows the path.
 class WireMessage {
@@ -96,11 +90,7 @@ void check_sentencepiece_options(const WireMessage& model, const std::filesystem
   const uint64_t type = trainer.number(kModelType, kUnigram);
   refuse_if(type != kBpe, type == kUnigram ? "a Unigram model" : "a model of words or characters");
   refuse_if(trainer.number(kSpaceAsSuffix, 0) != 0, "treat_whitespace_as_suffix");
-  refuse_if(!normalizer.text(kCharacterMap).empty(),
-            fmt::format("the normalization '{:.40}'", normalizer.text(kRuleName)));
-  refuse_if(normalizer.number(kRemovesSpaces, 1) != 0, "remove_extra_whitespaces");
   refuse_if(normalizer.number(kMarksSpaces, 1) == 0, "escape_whitespaces = false");
-  refuse_if(!model.child(kDenormalizer).text(kCharacterMap).empty(), "a denormalizer");
 }
 
 void add_piece(const WireMessage& piece, TokenizerSpec& spec) {

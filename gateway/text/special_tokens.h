@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <string_view>
 
 #include "gateway/text/json_field.h"
@@ -27,6 +28,15 @@ class TokenRoles {
  private:
   JsonField settings_, older_;
 };
+
+// A setting such as `eos_token` holds the token's text, or an object with that as its content.
+// Empty if it names none.
+std::string named_text(const JsonField& setting);
+
+// For a `spec` that has its added tokens: gives it the BOS, EOS and further special tokens that
+// `settings`, which is tokenizer_config.json, and special_tokens_map.json name.
+void read_token_roles(const std::filesystem::path& folder, const JsonField& settings,
+                      const SpecialDefaults& defaults, TokenizerSpec& spec);
 
 // For a folder with no tokenizer.json: gives `spec` its added tokens, BOS and EOS from
 // `settings`, which is tokenizer_config.json, added_tokens.json and special_tokens_map.json.

@@ -11,6 +11,7 @@ namespace hearth {
 Splitter::Splitter(const Splitting& splitting)
     : marks_spaces_(splitting.marks_spaces),
       leading_space_(splitting.leading_space),
+      early_stages_(splitting.early_rules),
       stages_(compile(splitting.rules)),
       byte_stages_(compile(splitting.byte_rules)) {}
 
@@ -25,14 +26,21 @@ std::vector<Splitter::Stage> Splitter::compile(std::span<const SplitRule> rules)
 }
 
 void Splitter::split(std::string_view run, bool is_first_run, Visit visit) const {
+  apply(std::span(stages_).first(early_stages_), run, [&](std::string_view piece) {
+    space_and_split(piece, is_first_run && piece.data() == run.data(), visit);
+  });
+}
+
+void Splitter::space_and_split(std::string_view run, bool is_first_run, Visit visit) const {
   using LeadingSpace = Splitting::LeadingSpace;
   const std::string_view space = marks_spaces_ ? kSpaceMark : " ";
   std::string text = marks_spaces_ ? replace_all(run, " ", space) : std::string(run);
   const bool wants_space = leading_space_ == LeadingSpace::kEveryRun ||
                            (leading_space_ == LeadingSpace::kFirstRun && is_first_run);
   if (wants_space && !text.starts_with(space)) text.insert(0, space);
-  if (byte_stages_.empty()) return apply(stages_, text, visit);
-  apply(stages_, text, [&](std::string_view word) {
+  const auto stages = std::span(stages_).subspan(early_stages_);
+  if (byte_stages_.empty()) return apply(stages, text, visit);
+  apply(stages, text, [&](std::string_view word) {
     apply(byte_stages_, to_byte_alphabet(word),
           [&](std::string_view letters) { visit(from_byte_alphabet(letters).value()); });
   });
@@ -50,6 +58,7 @@ void Splitter::apply(std::span<const Stage> stages, std::string_view text, Visit
   stages.front().pattern.for_each_match(text, [&](size_t begin, size_t end) {
     if (cut == Cut::kKeepOnlyMatch) start = begin;
     if (cut != Cut::kAfterMatch) cut_at(begin);
+    if (cut == Cut::kDropMatch) start = end;
     if (cut != Cut::kBeforeMatch) cut_at(end);
   });
   if (cut != Cut::kKeepOnlyMatch) cut_at(text.size());

@@ -30,9 +30,11 @@ class Splitter {
 
   static std::vector<Stage> compile(std::span<const SplitRule> rules);
   static void apply(std::span<const Stage> stages, std::string_view text, Visit visit);
+  void space_and_split(std::string_view run, bool is_first_run, Visit visit) const;
 
   bool marks_spaces_;
   Splitting::LeadingSpace leading_space_;
+  size_t early_stages_;
   std::vector<Stage> stages_;
   std::vector<Stage> byte_stages_;
 };

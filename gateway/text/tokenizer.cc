@@ -16,6 +16,8 @@ namespace {
 
 std::string normalize(std::string_view run, const Normalization& normalization) {
   std::string text = normalization.nfc ? to_nfc(run) : std::string(run);
+  if (normalization.nfkc) text = to_nfkc(text);
+  if (normalization.lowercase) text = to_lowercase(text);
   if (normalization.marks_spaces) text = replace_all(text, " ", kSpaceMark);
   if (normalization.prepends_mark && !text.empty()) text.insert(0, kSpaceMark);
   return text;

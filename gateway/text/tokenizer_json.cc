@@ -21,9 +21,8 @@ void check_model_options(const JsonField& model) {
   // The oldest files leave the type out; of the four models, only BPE has merges.
   const JsonField type = model["type"];
   if (type.present() ? type.text() != "BPE" : !model["merges"].present()) type.unsupported();
-  model.allow_only({"type", "vocab", "merges", "dropout", "unk_token", "fuse_unk", "byte_fallback",
-                    "ignore_merges", "continuing_subword_prefix", "end_of_word_suffix"});
-  for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
+  // Dropout is noise for training, and without it the ids are those that the model knows best.
+  for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!model[key].is_zero_or_empty()) model[key].unsupported();
   }
   if (!model["merges"].is_list()) model["merges"].reject("must be a list");
@@ -39,12 +38,22 @@ Vocabulary read_bpe_model(const JsonField& model, size_t id_limit) {
   return vocabulary;
 }
 
+// Training scripts often name one that the vocabulary lacks, which does no harm where bytes spell
+// every text.
+void read_unknown_token(const JsonField& name, Vocabulary& vocabulary) {
+  if (name.is_zero_or_empty()) return;
+  const auto found = std::ranges::find(vocabulary.tokens, name.text(), &Token::text);
+  if (found != vocabulary.tokens.end()) {
+    vocabulary.unknown = static_cast<TokenId>(found - vocabulary.tokens.begin());
+  } else if (vocabulary.alphabet != Vocabulary::Alphabet::kBytes && !vocabulary.byte_fallback) {
+    name.reject(fmt::format("is '{:.80}', which is not in the vocabulary", name.text()));
+  }
+}
+
 }  // namespace
 
 TokenizerSpec read_tokenizer_json(const JsonField& root, const JsonField& more_added) {
   // Truncation and padding shape training batches; transformers too turns them off by default.
-  root.allow_only({"version", "truncation", "padding", "added_tokens", "normalizer",
-                   "pre_tokenizer", "post_processor", "decoder", "model"});
   const JsonField model = root["model"];
   check_model_options(model);
 
@@ -60,19 +69,9 @@ TokenizerSpec read_tokenizer_json(const JsonField& root, const JsonField& more_a
   read_added_tokens_decoder(more_added, id_limit, spec.vocabulary.tokens, added);
   for (auto& [id, token] : added) spec.added.push_back(std::move(token));
 
-  if (!model["unk_token"].is_zero_or_empty()) {
-    spec.vocabulary.unknown = read_named_token(model["unk_token"], spec.vocabulary);
-  }
   read_json_pipeline(root, spec);
+  read_unknown_token(model["unk_token"], spec.vocabulary);
   return spec;
-}
-
-TokenId read_named_token(const JsonField& name, const Vocabulary& vocabulary) {
-  const auto found = std::ranges::find(vocabulary.tokens, name.text(), &Token::text);
-  if (found == vocabulary.tokens.end() || found->kind == Token::Kind::kUnused) {
-    name.reject(fmt::format("is '{:.80}', which is not in the vocabulary", name.text()));
-  }
-  return static_cast<TokenId>(found - vocabulary.tokens.begin());
 }
 
 }  // namespace hearth

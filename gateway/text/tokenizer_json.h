@@ -9,7 +9,4 @@ namespace hearth {
 // extends and overrides its added tokens. What is unsupported or out of range is bad input.
 TokenizerSpec read_tokenizer_json(const JsonField& root, const JsonField& more_added);
 
-// The token whose text `name` holds. If there is none, that is bad input.
-TokenId read_named_token(const JsonField& name, const Vocabulary& vocabulary);
-
 }  // namespace hearth

@@ -48,8 +48,9 @@ struct AddedToken {
   TokenId id = 0;
   bool strips_left = false;  // Takes the white space on that side with it.
   bool strips_right = false;
-  bool normalized = false;  // Sought in the normalized text, and not in the original.
-  bool verbatim = false;    // `text` is sought there as it is, without being normalized itself.
+  bool normalized = false;   // Sought in the normalized text, and not in the original.
+  bool verbatim = false;     // `text` is sought there as it is, without being normalized itself.
+  bool single_word = false;  // Not found next to a letter, a digit or an underscore.
 };
 
 struct Vocabulary {
@@ -73,14 +74,16 @@ struct Vocabulary {
 };
 
 struct SplitRule {
-  enum class Cut { kAroundMatch, kBeforeMatch, kAfterMatch, kKeepOnlyMatch };
+  enum class Cut { kAroundMatch, kBeforeMatch, kAfterMatch, kKeepOnlyMatch, kDropMatch };
   std::string pattern;
   Cut cut = Cut::kAroundMatch;
 };
 
-// Applies to each run of text between added tokens.
+// Applies to each run of text between added tokens, in the order of its members.
 struct Normalization {
   bool nfc = false;
+  bool nfkc = false;
+  bool lowercase = false;
   bool prepends_mark = false;
   bool marks_spaces = false;
 };
@@ -91,12 +94,14 @@ struct Splitting {
   bool marks_spaces = false;
   LeadingSpace leading_space = LeadingSpace::kNever;  // Added only to a run that has none.
   std::vector<SplitRule> rules;
+  size_t early_rules = 0;  // So many of `rules` go first, and each of their pieces counts as a run.
   std::vector<SplitRule> byte_rules;  // These come last, and see the text in the byte alphabet.
 };
 
 struct TokenizerSpec {
   Vocabulary vocabulary;
   std::vector<AddedToken> added;
+  std::vector<AddedToken> possibly_added;  // Other tokens, which a converter may have mistyped.
   Normalization normalization;
   Splitting splitting;
   std::vector<TokenId> prefix;  // What `add_special` puts around a text.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <string>
+#include <unordered_set>
 
 #include "gateway/text/added_tokens.h"
 #include "gateway/text/unicode.h"
@@ -40,9 +42,50 @@ std::string_view after_trial_answer(std::string_view text) {
   return at == std::string_view::npos ? "" : trim_left(text.substr(at + kTrialAnswer.size()));
 }
 
-}  // namespace
+// By id.
+std::vector<bool> find_in(std::string_view text, const AddedTokens& sought,
+                          const TokenizerSpec& spec) {
+  std::vector<bool> is_found(spec.vocabulary.tokens.size());
+  sought.split(
+      text, [](TokenId, std::string_view) { return true; }, [](std::string_view) {},
+      [&is_found](TokenId id) { is_found[id] = true; });
+  return is_found;
+}
 
-void promote_turn_markers(const ChatFormat& chat, std::string_view source, TokenizerSpec& spec) {
+// Training on web pages makes tokens of tags such as </s>. They are short, or a merge yields them.
+AddedTokens untrained_tags(const TokenizerSpec& spec) {
+  constexpr size_t kShortestMarker = 5;
+  std::unordered_set<std::string> merged;
+  for (const auto& [left, right] : spec.vocabulary.merges) {
+    if (left.starts_with('<') || left.starts_with('[')) merged.insert(left + right);
+  }
+  AddedTokens tags;
+  for (const AddedToken& token : spec.possibly_added) {
+    if (looks_like_marker(token.text) ||
+        (token.text.size() >= kShortestMarker && !merged.contains(token.text))) {
+      tags.insert(token);
+    }
+  }
+  return tags;
+}
+
+// Gives the other tokens that a template names the type that its converter should have.
+void add_mistyped_tokens(std::string_view source, std::string_view written, TokenizerSpec& spec) {
+  const AddedTokens tags = untrained_tags(spec);
+  const std::vector<bool> is_named = find_in(source, tags, spec);
+  const std::vector<bool> is_written = find_in(written, tags, spec);
+  for (const AddedToken& token : spec.possibly_added) {
+    Token& listed = spec.vocabulary.tokens[token.id];
+    if (listed.is_added() || !(is_named[token.id] || is_written[token.id])) continue;
+    const bool is_paired = token.text.starts_with("</") ||
+                           source.find("</" + token.text.substr(1)) != std::string_view::npos;
+    const bool is_marker = looks_like_marker(token.text) || (is_written[token.id] && !is_paired);
+    listed.kind = is_marker ? Token::Kind::kControl : Token::Kind::kLiteral;
+    spec.added.push_back(token);
+  }
+}
+
+void promote_usual_markers(std::string_view source, TokenizerSpec& spec) {
   for (AddedToken& token : spec.added) {
     const bool ends = std::ranges::count(kUsualTurnEnds, token.text) > 0;
     if ((ends || std::ranges::count(kUsualTurnStarts, token.text) > 0) &&
@@ -50,7 +93,11 @@ void promote_turn_markers(const ChatFormat& chat, std::string_view source, Token
       promote(token, ends, spec);
     }
   }
+}
 
+}  // namespace
+
+void promote_turn_markers(const ChatFormat& chat, std::string_view source, TokenizerSpec& spec) {
   constexpr std::string_view kNoPrompt = R"({"add_generation_prompt": false})";
   const std::vector<ChatMessage> turns = {
       {"system", "a"}, {"user", "b"}, {"assistant", std::string(kTrialAnswer)}, {"user", "c"}};
@@ -61,16 +108,16 @@ void promote_turn_markers(const ChatFormat& chat, std::string_view source, Token
   const std::string_view closing =
       after_trial_answer(after_trial_answer(answered).empty() ? continued : answered);
 
+  add_mistyped_tokens(source, written, spec);
+  promote_usual_markers(source, spec);
   AddedTokens markers;
   for (const AddedToken& token : spec.added) {
     if (is_control_in(spec, token.id) || looks_like_marker(token.text)) markers.insert(token);
   }
-  std::vector<bool> is_written(spec.vocabulary.tokens.size());
-  markers.split(
-      written, [](TokenId, std::string_view) { return true; }, [](std::string_view) {},
-      [&is_written](TokenId id) { is_written[id] = true; });
+  const std::vector<bool> is_written = find_in(written, markers, spec);
   for (AddedToken& token : spec.added) {
-    if (is_written[token.id]) promote(token, closing.starts_with(token.text), spec);
+    const bool closes = closing.starts_with(token.text);
+    if (is_written[token.id] || (closes && token.text == "</s>")) promote(token, closes, spec);
   }
 }
 

@@ -23,6 +23,12 @@ char32_t take_character(std::string_view& text);
 std::string_view trim_left(std::string_view text);
 std::string_view trim_right(std::string_view text);
 std::string to_nfc(std::string_view text);
+std::string to_nfkc(std::string_view text);
+std::string to_lowercase(std::string_view text);  // Each character on its own.
+
+// A word's characters are letters, marks, digits and the likes of an underscore.
+bool starts_with_word(std::string_view text);
+bool ends_with_word(std::string_view text);
 
 // `from` must not be empty.
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);

@@ -8,6 +8,7 @@ from tokenizers import pre_tokenizers
 
 from support.programs import assert_refused, hearth, hearth_json
 from support.tokenizer_files import (
+    ALIASES,
     BOS,
     EOS,
     PRE_TOKENIZERS,
@@ -46,7 +47,7 @@ def test_long_words(tmp_path):
 
 
 def test_the_text_tells_the_pre_tokenizers_apart():
-    names = [name for name in PRE_TOKENIZERS if name != "deepseek-r1-qwen"]
+    names = [name for name in PRE_TOKENIZERS if name not in ALIASES]
     results = {tuple(byte_level_tokenizer(name).encode(TEXT).ids[1:-1]) for name in names}
     assert len(results) == len(names)
 
@@ -119,8 +120,6 @@ def test_vocab_and_merges_as_qwen2_has_them(tmp_path):
         ({"merges.txt": b""}, "holds no merges"),
         ({"vocab.json": {}}, "vocab.json has no tokens"),
         ({"added_tokens.json": {"<x>": 5}}, "the id of"),
-        ({"special_tokens_map.json": {"eos_token": "<x>"}}, "'<x>', which is not in the vocab"),
-        ({"tokenizer_config.json": {"add_bos_token": True}}, "bos_token is missing"),
     ],
 )
 def test_vocab_and_merges_that_are_refused(tmp_path, files, phrase):
@@ -168,14 +167,19 @@ def test_tokenizer_model_adds_a_space_after_a_token_only_if_legacy(tmp_path, leg
     ("options", "phrase"),
     [
         ({"model_type": "unigram"}, "Unigram"),
-        ({"normalization_rule_name": "nmt_nfkc"}, "nmt_nfkc"),
-        ({"remove_extra_whitespaces": True}, "remove_extra_whitespaces"),
         ({"treat_whitespace_as_suffix": True}, "treat_whitespace_as_suffix"),
     ],
 )
 def test_tokenizer_models_that_are_refused(tmp_path, options, phrase):
     files = {"tokenizer.model": sentencepiece_model(**options), "tokenizer_config.json": LLAMA}
     assert_refused(hearth("tokenize", write_files(tmp_path, files), "-p", "a"), phrase)
+
+
+def test_only_the_spaces_of_a_tokenizer_model_are_normalized(tmp_path):
+    model = sentencepiece_model(normalization_rule_name="nmt_nfkc", remove_extra_whitespaces=True)
+    folder = write_files(tmp_path, {"tokenizer.model": model, "tokenizer_config.json": LLAMA})
+    pieces = SentencePieceProcessor(model_proto=model).id_to_piece(ids_of(folder, "the  \n"))
+    assert pieces == ["<s>", "▁the", "▁", "▁", "<0x0A>"]
 
 
 def test_other_files_named_tokenizer_model(tmp_path):

@@ -93,6 +93,12 @@ def tokenizer_seeds(scratch: Path) -> Iterator[bytes]:
         folder = files.write_files(scratch / f"{name}-gguf", {})
         files.write_vocabulary_gguf(folder / "vocab.gguf", tokenizer, name)
         yield packed(folder, text)
+    tekken = {
+        "config": {"pattern": r"\S+", "default_vocab_size": 6, "default_num_special_tokens": 3},
+        "vocab": [{"token_bytes": digits} for digits in ("dA==", "aA==", "dGg=", "ZQ==")],
+        "special_tokens": [{"rank": 1, "token_str": "<s>"}],
+    }
+    yield packed(files.write_files(scratch / "ranks", {"tekken.json": tekken}), text)
     older = {
         "config.json": {"model_type": "qwen2", "eos_token_id": [1, 2]},
         "added_tokens.json": {files.BOS: 270, "<think>": 272},

@@ -33,8 +33,8 @@ _LEAD, _SPACES = r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 
 
-def _plain_words(digits):
-    return Regex(rf"{_ENDINGS}|{_LEAD}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}")
+def _plain_words(digits, symbols=r" ?[^\s\p{L}\p{N}]+[\r\n]*"):
+    return Regex(rf"{_ENDINGS}|{_LEAD}\p{{L}}+|{digits}|{symbols}|{_SPACES}")
 
 
 def _cased_words(ending, digits):
@@ -42,6 +42,12 @@ def _cased_words(ending, digits):
     return Regex(rf"{words}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}")
 
 
+def _isolating(*patterns):
+    return [steps.Split(Regex(pattern), "isolated") for pattern in patterns]
+
+
+_CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
+_THOUSANDS = r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}"
 _GPT2 = steps.ByteLevel(add_prefix_space=False)
 _BYTES = steps.ByteLevel(add_prefix_space=False, use_regex=False)
 # The steps of each model's tokenizer.json, under its name in GGUF.
@@ -50,7 +56,6 @@ PRE_TOKENIZERS = {
     "smollm": [steps.Digits(individual_digits=True), _GPT2],
     "llama-bpe": [steps.Split(_plain_words(r"\p{N}{1,3}"), "isolated"), _BYTES],
     "qwen2": [steps.Split(_plain_words(r"\p{N}"), "isolated"), _BYTES],
-    "deepseek-r1-qwen": [steps.Split(_plain_words(r"\p{N}"), "isolated"), _BYTES],
     "falcon": [
         steps.Punctuation("contiguous"),
         _GPT2,
@@ -63,7 +68,27 @@ PRE_TOKENIZERS = {
         steps.Split(_cased_words(f"{_ENDINGS}?", r"\p{N}{1,3}"), "removed", invert=True),
         _BYTES,
     ],
+    "tekken-num3": [steps.Split(_cased_words("", _THOUSANDS), "isolated"), _BYTES],
+    "seed-coder": [
+        steps.Split(_plain_words(r"\p{N}", r" ?[^\s\p{L}\p{N}\r\n]+"), "isolated"),
+        _BYTES,
+    ],
+    "viking": [*_isolating(r" ?[^(\s|[.,!?…。，、।۔،])]+"), steps.Digits(True), _BYTES],  # noqa: RUF001
+    "deepseek-coder": [
+        *_isolating("[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _CJK),
+        steps.Digits(individual_digits=True),
+        _BYTES,
+    ],
+    # Its real class of letters is a long list, which agrees with these categories on FRAGMENTS.
+    "deepseek-llm": [
+        *_isolating("[\r\n]", r"\s?[\p{Lu}\p{Ll}\p{Lt}]+", r"\s?[!-/:-~\u2018-\u201f\u3000-。]+"),
+        *_isolating(r"\s+$", _CJK, r"\p{N}+"),
+        _BYTES,
+    ],
 }
+# These have the steps of another name.
+ALIASES = {"deepseek-r1-qwen": "qwen2", "falcon3": "llama-bpe", "smaug-bpe": "dbrx"}
+PRE_TOKENIZERS |= {alias: PRE_TOKENIZERS[name] for alias, name in ALIASES.items()}
 
 
 def mixed_text(fragments, seed=0, extra=()):
@@ -93,7 +118,7 @@ def _trained_bytes(size, by_falcon):
 
 
 def byte_level_tokenizer(name, size=1500):
-    like_llama3 = name in ("llama-bpe", "tekken")
+    like_llama3 = name in ("llama-bpe", "falcon3", "tekken", "tekken-num3")
     vocab, merges = _trained_bytes(size, name == "falcon")
     tokenizer = Tokenizer(models.BPE(vocab, merges, ignore_merges=like_llama3))
     if "qwen" in name:
@@ -176,7 +201,22 @@ def write_vocab_and_merges(folder, tokenizer, files):
     return folder
 
 
-def write_vocabulary_gguf(path, tokenizer, name):
+def merges_of(tokenizer):
+    return [" ".join(pair) for pair in json.loads(tokenizer.to_str())["model"]["merges"]]
+
+
+def set_keys(writer, keys):
+    """Replaces keys under tokenizer.ggml. None removes one."""
+    for name, value in keys.items():
+        key = f"tokenizer.ggml.{name}"
+        writer.kv_data[0].pop(key, None)
+        if type(value) is int:
+            writer.add_uint32(key, value)
+        elif value is not None:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+
+
+def write_vocabulary_gguf(path, tokenizer, name, keys=None):
     """`name` is a pre-tokenizer's, or for a SentencePiece vocabulary the architecture."""
     kind = gguf.TokenType
     tokens = [tokenizer.id_to_token(i) for i in range(tokenizer.get_vocab_size())]
@@ -188,8 +228,7 @@ def write_vocabulary_gguf(path, tokenizer, name):
     if name in PRE_TOKENIZERS:
         writer.add_tokenizer_model("gpt2")
         writer.add_tokenizer_pre(name)
-        merges = json.loads(tokenizer.to_str())["model"]["merges"]
-        writer.add_token_merges([" ".join(pair) for pair in merges])
+        writer.add_token_merges(merges_of(tokenizer))
         writer.add_bos_token_id(tokenizer.token_to_id(BOS))
         writer.add_eos_token_id(tokenizer.token_to_id(EOS))
     else:
@@ -198,4 +237,5 @@ def write_vocabulary_gguf(path, tokenizer, name):
         writer.add_add_space_prefix(name != "gemma3")
     writer.add_token_list(tokens)
     writer.add_token_types(types)
+    set_keys(writer, keys or {})
     return finish(writer, path)

@@ -247,8 +247,8 @@ TEST_F(Resolve, OfOneModelTheWholeFileOrTheCompleteSetIsTaken) {
 }
 
 TEST_F(Resolve, OlderTokenizerFilesComeOnlyWithoutTokenizerJson) {
-  Names names = {"config.json",       "model.safetensors",       "vocab.json",     "merges.txt",
-                 "added_tokens.json", "special_tokens_map.json", "tokenizer.model"};
+  Names names = {"config.json",       "model.safetensors",       "vocab.json",      "merges.txt",
+                 "added_tokens.json", "special_tokens_map.json", "tokenizer.model", "tekken.json"};
   publish_names(names);
   const fs::path model = resolve();
   EXPECT_EQ(names_in(model), names);

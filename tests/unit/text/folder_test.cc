@@ -128,19 +128,15 @@ TEST(Folder, SettingsFilesAddTokensBosAndEnds) {
 TEST(Folder, RefusesWhatItDoesNotKnowByName) {
   using F = TinyFolder;
   EXPECT_TRUE(folder_refused(&F::model_options, R"("type": "Unigram")", "Unigram"));
-  EXPECT_TRUE(folder_refused(&F::model_options, R"("dropout": 0.1)", "dropout"));
   EXPECT_TRUE(folder_refused(&F::model_options, R"("end_of_word_suffix": "</w>")", "</w>"));
-  EXPECT_TRUE(folder_refused(&F::model_options, R"("novelty": 1)", "model.novelty"));
-  EXPECT_TRUE(folder_refused(&F::normalizer, R"({"type": "NFKC"})", "NFKC"));
+  EXPECT_TRUE(folder_refused(&F::normalizer, R"({"type": "Nmt"})", "Nmt"));
   EXPECT_TRUE(folder_refused(&F::pre_tokenizer, R"({"type": "Whitespace"})", "Whitespace"));
   EXPECT_TRUE(folder_refused(&F::pre_tokenizer, "null", "pre_tokenizer"));
   EXPECT_TRUE(folder_refused(&F::pre_tokenizer, R"({"type": "Sequence", "pretokenizers":
       [{"type": "ByteLevel"}, {"type": "Metaspace"}]})",
                              "Metaspace"));
-  EXPECT_TRUE(folder_refused(&F::post_processor, R"({"type": "BertProcessing"})", "Bert"));
+  EXPECT_TRUE(folder_refused(&F::post_processor, R"({"type": "Novelty"})", "Novelty"));
   EXPECT_TRUE(folder_refused(&F::decoder, R"({"type": "WordPiece"})", "WordPiece"));
-  EXPECT_TRUE(folder_refused(
-      &F::added_tokens, R"([{"id": 256, "content": "x", "single_word": true}])", "single_word"));
 }
 
 TEST(Folder, RefusesWrongTypesAndIds) {
@@ -156,9 +152,8 @@ TEST(Folder, RefusesWrongTypesAndIds) {
   EXPECT_TRUE(file_refused("tokenizer.json", "{}", "model.type is missing"));
   EXPECT_TRUE(file_refused("tokenizer.json",
                            R"({"model": {"merges": [], "vocab": {"a": 0, "b": 0}}})", "same id"));
-  EXPECT_TRUE(file_refused("config.json", R"({"eos_token_id": [256]})", "out of range"));
+  EXPECT_TRUE(file_refused("config.json", R"({"eos_token_id": 2.5})", "integer"));
   EXPECT_TRUE(file_refused("config.json", R"({"eos_token_id": "2"})", "integer"));
-  EXPECT_TRUE(file_refused("tokenizer_config.json", R"({"eos_token": "</s>"})", "</s>"));
   EXPECT_TRUE(file_refused("tokenizer_config.json", R"({"chat_template": 1})", "string"));
 }
 

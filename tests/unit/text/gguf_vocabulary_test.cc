@@ -97,23 +97,22 @@ TEST(GgufVocabulary, WorksWithoutTokenTypes) {
 TEST(GgufVocabulary, RefusesWhatItDoesNotKnowByName) {
   const Gguf bytes = byte_level_gguf("gpt-2", {});
   EXPECT_TRUE(gguf_refused(bytes, "model", std::string("t5"), "'t5'"));
-  EXPECT_TRUE(gguf_refused(bytes, "pre", std::string("bloom"), "'bloom'"));
-  EXPECT_TRUE(gguf_refused(bytes, "add_space_prefix", true, "add_space_prefix"));
-  EXPECT_TRUE(gguf_refused(bytes, "remove_extra_whitespaces", true, "remove_extra_whitespaces"));
-  EXPECT_TRUE(gguf_refused(bytes, "token_type", std::vector<int64_t>(259, 7), "type 7"));
+  EXPECT_TRUE(gguf_refused(bytes, "pre", std::string("novelty"), "'novelty'"));
+  EXPECT_TRUE(gguf_refused(sentencepiece_gguf({}), "metaspace.prepend_scheme", std::string("last"),
+                           "'last'"));
 }
 
 TEST(GgufVocabulary, RefusesDamage) {
   const Gguf bytes = byte_level_gguf("gpt-2", {});
-  EXPECT_TRUE(gguf_refused(bytes, "eos_token_id", int64_t{259}, "out of range"));
-  EXPECT_TRUE(gguf_refused(bytes, "bos_token_id", int64_t{-1}, "out of range"));
+  EXPECT_TRUE(
+      gguf_refused(byte_level_gguf("llama-bpe", {}), "bos_token_id", int64_t{259}, "out of range"));
   EXPECT_TRUE(gguf_refused(bytes, "tokens", Texts{}, "empty"));
   EXPECT_TRUE(gguf_refused(bytes, "tokens", true, "wrong type"));
   EXPECT_TRUE(gguf_refused(bytes, "merges", Texts{"ab"}, "two tokens"));
-  EXPECT_TRUE(gguf_refused(bytes, "merges", Texts{"a b"}, "lacks"));
-  const Gguf characters = sentencepiece_gguf({});
+  EXPECT_TRUE(gguf_refused(bytes, "merges", Texts{"a b"}, "join to a third"));
+  const Gguf characters = sentencepiece_gguf({"a"});
   EXPECT_TRUE(gguf_refused(characters, "scores", std::vector<double>(3), "3 entries"));
-  EXPECT_TRUE(gguf_refused(characters, "scores", std::vector<double>(259, NAN), "NaN"));
+  EXPECT_TRUE(gguf_refused(characters, "scores", std::vector<double>(260, NAN), "NaN"));
 }
 
 }  // namespace

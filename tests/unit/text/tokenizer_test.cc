@@ -15,7 +15,8 @@ Tokenizer tiny_sentencepiece() {
 TEST(Tokenizer, MergesByScoreThenFromTheLeft) {
   EXPECT_EQ(pieces_of(tiny_sentencepiece(), "ab bab"), (Texts{" a", "b", " ", "b", "ab"}));
   Gguf tied = sentencepiece_gguf({"bc", "ab", "▁", "a", "b", "c"});
-  tied.metadata["tokenizer.ggml.scores"] = std::vector<double>(265);
+  auto& scores = std::get<std::vector<double>>(tied.metadata["tokenizer.ggml.scores"]);
+  scores[259] = scores[260];
   EXPECT_EQ(pieces_of(load_text_model(tied).tokenizer, "abc"), (Texts{" ", "ab", "c"}));
 }
 

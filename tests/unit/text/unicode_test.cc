@@ -57,8 +57,8 @@ TEST(Pattern, RefusesRunawayBacktracking) {
 }
 
 TEST(Pattern, RefusesSyntaxThatEnginesReadDifferently) {
-  for (const char* pattern :
-       {R"(\w)", R"(\h)", R"(\p{Han})", "[a[b]]", "[a&&b]", "a{1,3}+", "(", "a\\", R"(\p{)"}) {
+  for (const char* pattern : {R"(\w)", R"(\h)", R"(\p{Alpha})", "[a[^b]]", "[[a]-c]", "[a&&b]",
+                              "[a", "(", "a\\", R"(\p{)"}) {
     EXPECT_TRUE(fails_with(ErrorCode::kBadInput, {"pattern"}, [&] {
       bracket_matches(pattern, "a");
     })) << pattern;
