@@ -18,6 +18,7 @@ class ColdNeurons final : public NeuronStore {
                  FunctionRef<void()> progress) override;
 
   FfnStats run(size_t layer, const FfnJob& job, FunctionRef<void()> progress) override;
+  bool is_stock() const override { return true; }
   void lend(size_t layer, size_t first_group, size_t groups, std::span<std::byte> block) override;
 
  private:

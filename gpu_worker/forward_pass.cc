@@ -1,6 +1,7 @@
 #include "gpu_worker/forward_pass.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "common/base/clock.h"
 
@@ -51,6 +52,17 @@ ForwardPass::ForwardPass(const Model& model, size_t context, KvType kv_type,
   output_head_ = !model.output && head_site_ == &host_
                      ? inputs_.embedding()
                      : loader.load_rows(model.output_head(), head_site_->device);
+  if (model.output_bias.present()) output_bias_ = read_floats(model.output_bias);
+}
+
+// Few models have either of these, so no device has an operation for them.
+void ForwardPass::finish_logits(std::span<float> logits) const {
+  if (!output_bias_.empty()) {
+    for (size_t i = 0; i < logits.size(); ++i) logits[i] += output_bias_[i % output_bias_.size()];
+  }
+  if (const float cap = model_.logit_cap; cap != 0) {
+    for (float& logit : logits) logit = cap * std::tanh(logit / cap);
+  }
 }
 
 ForwardPass::Site& ForwardPass::site_of(const Command& command) {
@@ -82,9 +94,9 @@ void ForwardPass::run(std::span<const Command> commands) {
     total += stats;
     if (&site != &host_) vram_bytes_read += stats.bytes_read;
   }
-  std::ranges::copy(
-      head_site_->space.logits.staged().first(inputs_.outputs.size() * model_.vocabulary),
-      channel_.logits.begin());
+  const auto logits = channel_.logits.first(inputs_.outputs.size() * model_.vocabulary);
+  std::ranges::copy(head_site_->space.logits.staged().first(logits.size()), logits.begin());
+  finish_logits(logits);
   channel_.header.result = WorkResult::of(total, started_ns);
   channel_.header.ffn_bytes_read = total.bytes_read - outside_ffn;
   channel_.header.vram_bytes_read = vram_bytes_read;

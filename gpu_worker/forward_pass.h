@@ -46,6 +46,7 @@ class ForwardPass {
 
   FfnStats run_on(Site& site, std::span<const Command> commands, std::span<const float> residual,
                   bool is_last, bool timed);
+  void finish_logits(std::span<float> logits) const;
   void write_results(std::span<const Command> commands, std::span<WorkResult> results) const;
   uint64_t bytes_outside_ffn(std::span<const Command> commands) const;
   uint64_t kv_bytes(std::span<const Command> commands) const;
@@ -71,6 +72,7 @@ class ForwardPass {
   std::vector<LayerWeights> layers_;
   NormWeights output_norm_;
   RowMatrix project_out_, output_head_;
+  std::vector<float> output_bias_;
 };
 
 }  // namespace hearth

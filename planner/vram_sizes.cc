@@ -20,7 +20,9 @@ size_t matrices_vram(const std::vector<const Tensor*>& tensors) {
 
 size_t vectors_vram(const std::vector<const Tensor*>& tensors) {
   size_t bytes = 0;
-  for (const Tensor* tensor : tensors) bytes += tensor->present() ? float_vram(tensor->columns) : 0;
+  for (const Tensor* tensor : tensors) {
+    if (tensor->present()) bytes += float_vram(tensor->rows * tensor->columns);
+  }
   return bytes;
 }
 

@@ -1,8 +1,7 @@
 #include "common/link/cold_server.h"
 
-#include <bit>
-
 #include "common/base/clock.h"
+#include "common/model/blocks.h"
 
 namespace hearth {
 namespace {
@@ -15,22 +14,15 @@ void await_input(const Fence& fence, bool poll, const std::stop_token& stop) {
   }
 }
 
-// In integers, and with no early exit, so that it becomes vector code.
-bool all_finite(std::span<const float> values) {
-  constexpr uint32_t kExponent = 0x7F800000;
-  constexpr uint32_t kExponentStep = 0x00800000;
-  uint32_t carries = 0;
-  for (const float value : values) {
-    carries |= (std::bit_cast<uint32_t>(value) & kExponent) + kExponentStep;
-  }
-  return carries >> 31 == 0;
+bool is_finite(std::span<const float> values) {
+  return all_finite(WeightType::kF32, std::as_bytes(values));
 }
 
 // Later, in the logits, nobody could tell which worker it was.
 void check_answer(size_t layer, const FfnJob& job) {
   for (size_t token = 0; token < job.tokens(); ++token) {
     const FfnJob one = job.slice(token, 1);
-    if (all_finite(one.output) || !all_finite(one.input)) continue;
+    if (is_finite(one.output) || !is_finite(one.input)) continue;
     fail(ErrorCode::kUnavailable,
          "its answer in layer {} is not a number, though its input is; the worker is faulty, or "
          "the model's file is damaged",
@@ -63,7 +55,7 @@ FfnStats ColdServer::perform(const Command& command) {
     const FfnJob job = read_job(command);
     const FfnStats stats =
         backend_.run(command.layer, job, [this] { channel_.mailbox.note_progress(); });
-    check_answer(command.layer, job);
+    if (!backend_.is_stock()) check_answer(command.layer, job);
     return stats;
   }
   backend_.lend(command.layer, command.first_group, command.groups,

@@ -18,6 +18,10 @@ class ColdBackend {
   // Calls `progress` now and then, on the caller's thread, while the work advances.
   virtual FfnStats run(size_t layer, const FfnJob& job, FunctionRef<void()> progress) = 0;
 
+  // Whether it has the GPU worker's own kernels. An answer that is not finite is then the model's
+  // doing, and goes on to fail its request in the logits, as that of a hot neuron does.
+  virtual bool is_stock() const { return false; }
+
   // Writes groups of its neurons as a piece. Only a worker that offers this is asked.
   virtual void lend(size_t /*layer*/, size_t /*first_group*/, size_t /*groups*/,
                     std::span<std::byte> /*block*/) {

@@ -12,8 +12,12 @@ namespace {
 // Takes a model's tensors by their stems.
 class Parts {
  public:
-  Parts(const ModelConfig& config, TakeTensor take, std::string_view prefix)
-      : family_(config.family), take_(take), prefix_(fmt::format("{}{}", family_.root, prefix)) {}
+  Parts(const ModelConfig& config, TakeTensor take, HasTensor has, std::string_view prefix)
+      : family_(config.family), take_(take), has_(has), prefix_(prefix) {}
+
+  bool has(std::string_view stem, std::string_view kind) const {
+    return !stem.empty() && has_(name(stem, kind));
+  }
 
   Tensor table(std::string_view stem, size_t rows, size_t columns) const {
     return get(stem, "weight", rows, columns);
@@ -24,30 +28,39 @@ class Parts {
     return get(stem, "weight", inputs, outputs).transposed();
   }
 
-  Tensor bias(bool exists, std::string_view stem, size_t outputs) const {
-    return exists ? get(stem, "bias", 1, outputs) : Tensor();
+  Tensor bias(bool allowed, std::string_view stem, size_t outputs) const {
+    return allowed && has(stem, "bias") ? get(stem, "bias", 1, outputs) : Tensor();
   }
 
   NormSpec norm(std::string_view stem, size_t width) const {
-    return {table(stem, 1, width), bias(family_.norm_biases, stem, width), family_.gain_offset};
+    return {table(stem, 1, width), family_.norm_biases ? get(stem, "bias", 1, width) : Tensor(),
+            family_.gain_offset};
   }
 
  private:
+  std::string name(std::string_view stem, std::string_view kind) const {
+    return fmt::format("{}{}.{}", prefix_, stem, kind);
+  }
+
   Tensor get(std::string_view stem, std::string_view kind, size_t rows, size_t columns) const {
-    return stem.empty() ? Tensor()
-                        : take_(fmt::format("{}{}.{}", prefix_, stem, kind), rows, columns);
+    return stem.empty() ? Tensor() : take_(name(stem, kind), rows, columns);
   }
 
   const Family& family_;
   TakeTensor take_;
+  HasTensor has_;
   std::string prefix_;
 };
 
 Tensor part_of_vector(Tensor vector, size_t first, size_t count) {
   if (!vector.present()) return vector;
-  if (!is_float(vector.type)) bad_input("{}: a fused bias must be floats", vector.file.string());
   vector.offset += info(vector.type).bytes(first);
   vector.columns = count;
+  return vector;
+}
+
+Tensor as_column(Tensor vector) {
+  std::swap(vector.rows, vector.columns);
   return vector;
 }
 
@@ -58,20 +71,28 @@ AttentionSpec assemble_attention(const ModelConfig& config, const Parts& parts) 
                              static_cast<size_t>(config.head_width)};
   AttentionSpec spec{.shape = shape, .rope_pairs = family.rope_pairs};
   const size_t fused_rows = shape.query_width() + 2 * shape.kv_width();
-  const Tensor fused = parts.matrix(family.fused_qkv, fused_rows, config.width);
-  const Tensor fused_bias = parts.bias(family.qkv_biases, family.fused_qkv, fused_rows);
+  const bool is_fused = family.query.empty() || parts.has(family.fused_qkv, "weight");
+  const Tensor fused =
+      is_fused ? parts.matrix(family.fused_qkv, fused_rows, config.width) : Tensor();
+  const Tensor fused_bias = parts.bias(is_fused && family.qkv_biases, family.fused_qkv, fused_rows);
+  if (fused_bias.present() && !is_float(fused_bias.type)) {
+    bad_input("{}: a fused bias must be floats", fused_bias.file.string());
+  }
   size_t first = 0;
   const auto projection = [&](std::string_view stem, size_t rows, Tensor& matrix, Tensor& bias) {
     if (!fused.present()) {
       matrix = parts.matrix(stem, rows, config.width);
-      bias = parts.bias(family.qkv_biases, stem, rows);
     } else if (family.qkv_by_kv_head) {
       const size_t turns = shape.kv_heads;
       matrix = fused.periodic_rows(first / turns, rows / turns, fused_rows / turns);
+      if (fused_bias.present()) {
+        bias = as_column(fused_bias).periodic_rows(first / turns, rows / turns, fused_rows / turns);
+      }
     } else {
       matrix = fused.some_rows(first, rows);
       bias = part_of_vector(fused_bias, first, rows);
     }
+    if (!fused_bias.present()) bias = parts.bias(family.qkv_biases, stem, rows);
     first += rows;
   };
   projection(family.query, shape.query_width(), spec.query, spec.query_bias);
@@ -105,14 +126,16 @@ FfnSpec assemble_ffn(const ModelConfig& config, const Parts& parts) {
     bad_input("{}: {} in {} is not supported; use a file in F16, Q8_0 or Q4_0", config.origin,
               family.down, info(ffn.down.type).name);
   }
-  ffn.up_bias = parts.bias(family.ffn_biases, family.up, neurons);
+  ffn.up_bias = parts.bias(family.ffn_biases && !ffn.gated(), family.up, neurons);
   ffn.down_bias = parts.bias(family.ffn_biases, family.down, config.width);
   return ffn;
 }
 
-LayerSpec assemble_layer(const ModelConfig& config, TakeTensor take, int64_t number) {
+LayerSpec assemble_layer(const ModelConfig& config, TakeTensor take, HasTensor has,
+                         int64_t number) {
   const Family& family = config.family;
-  const Parts parts(config, take, fmt::format("{}.{}.", family.layer_prefix, number));
+  const Parts parts(config, take, has,
+                    fmt::format("{}{}.{}.", family.root, family.layer_prefix, number));
   LayerSpec layer{.attention_norm = parts.norm(family.attention_norm, config.width),
                   .attention = assemble_attention(config, parts),
                   .ffn_norm = parts.norm(family.ffn_norm, config.width),
@@ -120,8 +143,9 @@ LayerSpec assemble_layer(const ModelConfig& config, TakeTensor take, int64_t num
                   .wiring = family.wiring,
                   .attention_output_norm = parts.norm(family.attention_output_norm, config.width),
                   .ffn_output_norm = parts.norm(family.ffn_output_norm, config.width)};
+  if (config.scores_shrink_by_layer) layer.attention.score_factor /= static_cast<float>(number + 1);
   if (config.window.covers(number)) {
-    layer.attention.window = config.window.size;
+    layer.attention.window = std::min<int64_t>(config.window.size, 1 << 30);
     layer.attention.rope = config.window_rope ? 1 : 0;
   }
   return layer;
@@ -133,6 +157,11 @@ bool names_relu_model(std::string_view name) {
   const std::string lower = lower_case(name);
   return std::ranges::any_of(std::array{"relullama", "relufalcon", "prosparse"},
                              [&](const char* model) { return lower.find(model) != lower.npos; });
+}
+
+std::optional<int64_t> whole_number(double value) {
+  if (!(std::abs(value) < 0x1p63) || value != std::trunc(value)) return std::nullopt;
+  return static_cast<int64_t>(value);
 }
 
 void check_config(const ModelConfig& config) {
@@ -157,7 +186,7 @@ void check_config(const ModelConfig& config) {
   check("width of all heads", config.heads * config.head_width, 1 << 16, kGroup);
   check("vocabulary size", config.vocabulary, 1 << 22);
   check("context length", config.context_limit, 1 << 30);
-  if (!(config.norm_epsilon > 0 && config.norm_epsilon < 1)) {
+  if (!(config.norm_epsilon >= 0 && config.norm_epsilon < 1)) {
     bad_input("{}: the norm epsilon is {}, outside 0 to 1", config.origin, config.norm_epsilon);
   }
   if (config.embedding_width)
@@ -168,8 +197,11 @@ void check_config(const ModelConfig& config) {
   if (!(std::abs(family.activation.threshold) <= 1e9)) {
     bad_input("{}: the activation's threshold is not usable", config.origin);
   }
+  if (!(config.logit_cap == 0 || (config.logit_cap >= 1e-3 && config.logit_cap <= 1e9))) {
+    bad_input("{}: the cap on logits is {}, which is not usable", config.origin, config.logit_cap);
+  }
   const WindowRule& window = config.window;
-  if (window.size != 0) check("sliding window", window.size, 1 << 30);
+  if (window.size != 0) check("sliding window", window.size, INT64_MAX);
   if (window.full_every != 0) check("sliding window pattern", window.full_every, 1 << 30);
   if (!window.listed.empty() && std::ssize(window.listed) != config.layers) {
     bad_input("{}: it gives the types of {} layers, but has {}", config.origin,
@@ -179,21 +211,27 @@ void check_config(const ModelConfig& config) {
   if (config.window_rope) config.window_rope->check(config.origin, config.head_width);
 }
 
-Model assemble_model(const ModelConfig& config, TakeTensor take) {
+Model assemble_model(const ModelConfig& config, TakeTensor take, HasTensor has) {
   check_config(config);
   const Family& family = config.family;
-  const Parts parts(config, take, "");
+  std::vector<Tensor> stored;
+  const auto take_and_list = [&](const std::string& name, size_t rows, size_t columns) {
+    return stored.emplace_back(take(name, rows, columns));
+  };
+  const Parts parts(config, take_and_list, has, family.root);
   const size_t width = config.width;
   const size_t narrow = config.embedding_width.value_or(config.width);
   Model model{.architecture = config.architecture,
               .width = width,
               .vocabulary = static_cast<size_t>(config.vocabulary),
               .context_limit = static_cast<size_t>(config.context_limit),
+              .dynamic_rope = config.dynamic_rope,
               .norm_epsilon = static_cast<float>(config.norm_epsilon),
               .ropes = {family.positions.empty() ? config.rope : Rope()},
               .embedding = parts.table(family.embedding, config.vocabulary, narrow),
               .project_in = parts.table(family.project_in, width, narrow),
-              .project_out = parts.table(family.project_out, narrow, width)};
+              .project_out = parts.table(family.project_out, narrow, width),
+              .logit_cap = static_cast<float>(config.logit_cap)};
   if (config.window_rope) model.ropes.push_back(*config.window_rope);
   if (family.scaled_embedding) model.embedding_scale = std::sqrt(static_cast<float>(width));
   if (!family.positions.empty()) {
@@ -207,12 +245,15 @@ Model assemble_model(const ModelConfig& config, TakeTensor take) {
     model.context_limit = std::max(model.context_limit, static_cast<size_t>(stretched));
   }
   for (int64_t layer = 0; layer < config.layers; ++layer) {
-    model.layers.push_back(assemble_layer(config, take, layer));
+    model.layers.push_back(assemble_layer(config, take_and_list, has, layer));
   }
   model.output_norm = parts.norm(family.output_norm, width);
-  if (!config.tied_embedding) {
-    model.output = take(fmt::format("{}.weight", family.output), model.vocabulary, narrow);
-  }
+  const Parts head(config, take_and_list, has, "");
+  if (!config.tied_embedding) model.output = head.table(family.output, model.vocabulary, narrow);
+  model.output_bias = head.bias(family.head_bias, family.output, model.vocabulary);
+  // The row of a token that was never initialized fails only the requests that hold that token.
+  model.embedding.may_have_unset_rows = !config.tied_embedding;
+  model.stored = std::move(stored);
   return model;
 }
 

@@ -46,18 +46,28 @@ struct ModelConfig {
   std::optional<int64_t> embedding_width;  // With the family's projections.
   std::optional<double> score_width;  // If not the head's, the width that scores are scaled for.
   bool tied_embedding = false;
+  bool scores_shrink_by_layer = false;  // They are divided by the layer's number, from 1.
+  bool dynamic_rope = false;
+  double logit_cap = 0;
+  std::string weights_file;  // A folder's, if it does not have the usual name.
 };
 
 // Whether this names one of the published ReLU models whose files may not record their activation.
 bool names_relu_model(std::string_view name);
 
+// Nothing unless it is one, such as 30.0.
+std::optional<int64_t> whole_number(double value);
+
 // Throws bad input for what Hearth does not run.
 void check_config(const ModelConfig& config);
 
 using TakeTensor = FunctionRef<Tensor(const std::string& name, size_t rows, size_t columns)>;
+using HasTensor = FunctionRef<bool(const std::string& name)>;
 
-// Checks `config`, and takes each tensor that it calls for.
-Model assemble_model(const ModelConfig& config, TakeTensor take);
+// Checks `config`, and takes each tensor that it calls for. `has` is asked about optional ones.
+Model assemble_model(
+    const ModelConfig& config, TakeTensor take,
+    HasTensor has = [](const std::string& /*name*/) { return true; });
 
 ModelConfig read_folder_config(const std::filesystem::path& config_json);
 

@@ -103,7 +103,38 @@ void encode_q4(const float* values, std::byte* block) {
   }
 }
 
+// An exponent of all ones carries into the top bit. With no early exit, this becomes vector code.
+template <typename Bits, Bits kExponent>
+bool exponents_are_finite(const std::byte* first, size_t count, size_t stride = sizeof(Bits)) {
+  constexpr Bits kStep = kExponent & -kExponent;
+  Bits carries = 0;
+  for (size_t i = 0; i < count; ++i) {
+    Bits bits = 0;
+    std::memcpy(&bits, first + i * stride, sizeof(bits));
+    carries |= (bits & kExponent) + kStep;
+  }
+  return carries < kExponent + kStep;
+}
+
 }  // namespace
+
+bool all_finite(WeightType type, std::span<const std::byte> blocks) {
+  constexpr uint16_t kHalfExponent = 0x7C00;
+  const WeightTypeInfo& format = info(type);
+  const size_t count = blocks.size() / format.block_bytes;
+  const std::byte* first = blocks.data() + format.factor_offset;
+  switch (type) {
+    case WeightType::kF32: return exponents_are_finite<uint32_t, 0x7F800000>(first, count);
+    case WeightType::kBF16: return exponents_are_finite<uint16_t, 0x7F80>(first, count);
+    case WeightType::kF16: return exponents_are_finite<uint16_t, kHalfExponent>(first, count);
+    default: break;
+  }
+  const auto factors_are_finite = [&](const std::byte* factor) {
+    return exponents_are_finite<uint16_t, kHalfExponent>(factor, count, format.block_bytes);
+  };
+  return factors_are_finite(first) &&
+         (!coding_of(type).minimums || factors_are_finite(first + kBlockScaleBytes));
+}
 
 void decode_weights(WeightType type, std::span<const std::byte> blocks, std::span<float> values) {
   const std::byte* in = blocks.data();

@@ -21,6 +21,9 @@ inline void store_bits(uint16_t bits, void* target) { std::memcpy(target, &bits,
 // `blocks` holds values.size() weights, in whole blocks.
 void decode_weights(WeightType type, std::span<const std::byte> blocks, std::span<float> values);
 
+// Whether every float, or every factor of a block of codes, is finite.
+bool all_finite(WeightType type, std::span<const std::byte> blocks);
+
 // For each run of 32 weights in `blocks`, the sum of their squares.
 void block_squares(WeightType type, std::span<const std::byte> blocks, std::span<float> squares);
 

@@ -8,11 +8,12 @@
 
 #include "common/base/error.h"
 #include "common/base/json.h"
+#include "common/model/architecture.h"
 
 namespace hearth {
 
 // Typed access to an object in config.json, where null means the same as absent. A key of another
-// type is bad input.
+// type is bad input, though 30.0 is a count and 0 and 1 are flags, as they are in Python.
 class ConfigObject {
  public:
   ConfigObject(Json json, std::string origin) : origin_(std::move(origin)) { json_.swap(json); }
@@ -25,6 +26,7 @@ class ConfigObject {
     const auto found = json_.find(key);
     if (found == json_.end() || found->is_null()) return std::nullopt;
     if (!holds<T>(*found)) bad_input("{}: key {} has the wrong type", origin_, key);
+    if constexpr (std::is_same_v<T, bool>) return *found == true || *found == 1;
     return found->get<T>();
   }
 
@@ -39,7 +41,23 @@ class ConfigObject {
     return {Json(get<Json::object_t>(key, Json::object_t())), origin_};
   }
 
-  // Takes the keys that it lacks from `defaults`.
+  bool empty() const { return json_.empty(); }
+
+  ConfigObject only(std::initializer_list<const char*> keys) const {
+    Json some = Json::object();
+    for (const char* key : keys) {
+      if (json_.contains(key)) some[key] = json_[key];
+    }
+    return {std::move(some), origin_};
+  }
+
+  // Takes from `defaults` the keys that it does not name at all.
+  ConfigObject with_defaults(Json defaults) const {
+    defaults.update(json_);
+    return {std::move(defaults), origin_};
+  }
+
+  // Takes from `defaults` the keys that it lacks or sets to null.
   ConfigObject over(const ConfigObject& defaults) const {
     Json merged = defaults.json_;
     for (const auto& item : json_.items()) {
@@ -59,8 +77,9 @@ class ConfigObject {
   template <typename T>
   static bool holds(const Json& value) {
     if constexpr (std::is_same_v<T, bool>) {
-      return value.is_boolean();
+      return value.is_boolean() || value == 0 || value == 1;
     } else if constexpr (std::is_integral_v<T>) {
+      if (value.is_number_float()) return whole_number(value.get<double>()).has_value();
       return value.is_number_unsigned() ? std::in_range<T>(exact_size(value))
                                         : value.is_number_integer();
     } else if constexpr (std::is_floating_point_v<T>) {

@@ -63,7 +63,9 @@ void qwen3(Family& family, bool gguf) {
 void phi3(Family& family, bool gguf) {
   family.fused_qkv = gguf ? "attn_qkv" : "self_attn.qkv_proj";
   family.gate_in_up = true;
-  if (!gguf) family.up = "mlp.gate_up_proj";
+  if (gguf) return;
+  family.query = {};
+  family.up = "mlp.gate_up_proj";
 }
 
 void gemma3(Family& family, bool gguf) {
@@ -83,7 +85,7 @@ void falcon(Family& family, bool gguf) {
   family.wiring = Wiring::kParallel;
   family.activation = Activation::kGelu;
   family.norm_biases = true;
-  family.gate = {};
+  family.query = family.gate = {};
   family.attention_norm = gguf ? "attn_norm_2" : "ln_attn";
   family.ffn_norm = gguf ? "attn_norm" : "ln_mlp";
   family.fused_qkv = gguf ? "attn_qkv" : "self_attention.query_key_value";
@@ -108,6 +110,7 @@ void with_learned_positions(Family& family, std::string_view positions, Activati
 void gpt2(Family& family, bool gguf) {
   with_learned_positions(family, gguf ? "position_embd" : "wpe", Activation::kGeluTanh);
   family.fused_qkv = gguf ? "attn_qkv" : "attn.c_attn";
+  family.query = {};
   if (gguf) return;
   family.root = "transformer.";
   family.embedding = "wte";

@@ -17,7 +17,8 @@ struct Family {
   std::string_view root;
   std::string_view embedding, positions, project_in, project_out, output_norm, output, layer_prefix;
   std::string_view attention_norm, query, key, value;
-  std::string_view fused_qkv;  // The three, one after the other.
+  // The three, one after the other. If `query` is named too, a layer may have either.
+  std::string_view fused_qkv;
   std::string_view query_norm, key_norm, attention_output, attention_output_norm;
   std::string_view ffn_norm, gate, up, down, ffn_output_norm;
   Wiring wiring = Wiring::kPreNorm;
@@ -27,9 +28,11 @@ struct Family {
   float gain_offset = 0;          // As in NormSpec.
   bool scaled_embedding = false;  // By the square root of its width.
   bool norm_biases = false;
+  // A bias that these allow and that the file lacks is zero.
   bool qkv_biases = false;
   bool output_bias = false;  // Of attention.
-  bool ffn_biases = false;
+  bool ffn_biases = false;   // A gated FFN can have that of `down` alone.
+  bool head_bias = false;
   bool qkv_by_kv_head = false;  // `fused_qkv` has the three for each KV head in turn.
   bool gate_in_up = false;      // `up` holds the gate's rows, and then its own.
   bool transposed = false;      // A layer's matrices have a row per input.

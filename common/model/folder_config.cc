@@ -17,9 +17,10 @@ void read_activation(const ConfigObject& json, const char* key, Activation& acti
   } else if (name == "relu" || name == "fatrelu") {
     activation.curve = Activation::kRelu;
     if (name == "fatrelu") activation.threshold = json.get<float>("hidden_act_param");
-  } else if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") {
+  } else if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast" ||
+             name == "gelu_python_tanh" || name == "gelu_accurate") {
     activation.curve = Activation::kGeluTanh;
-  } else if (name == "gelu") {
+  } else if (name == "gelu" || name == "gelu_python") {
     activation.curve = Activation::kGelu;
   } else {
     bad_input("{}: the activation '{:.80}' is not supported", json.origin(), *name);
@@ -30,8 +31,8 @@ void read_activation(const ConfigObject& json, const char* key, Activation& acti
 
 void read_yarn(const ConfigObject& json, Rope& rope) {
   rope.scaling = Rope::Scaling::kYarn;
-  rope.fast_turns = json.get<double>("beta_fast", rope.fast_turns);
-  rope.slow_turns = json.get<double>("beta_slow", rope.slow_turns);
+  if (const auto turns = json.get<double>("beta_fast", 0); turns != 0) rope.fast_turns = turns;
+  if (const auto turns = json.get<double>("beta_slow", 0); turns != 0) rope.slow_turns = turns;
   rope.truncate = json.get<bool>("truncate", true);
   const auto above = json.get<double>("mscale", 0);
   const auto below = json.get<double>("mscale_all_dim", 0);
@@ -41,17 +42,23 @@ void read_yarn(const ConfigObject& json, Rope& rope) {
   rope.magnitude = json.get<double>("attention_factor", usual);
 }
 
+std::string rope_type(const ConfigObject& json) {
+  return json.get<std::string>("rope_type", json.get<std::string>("type", "default"));
+}
+
 // `json` holds the rotation's own keys, and `outer` those that older files keep beside it.
 Rope read_rope(const ConfigObject& json, const ConfigObject& outer, double base,
-               const ModelConfig& config) {
-  const auto either = [&](const char* key, double fallback) {
-    return json.get<double>(key, outer.get<double>(key, fallback));
-  };
-  const double share = either("partial_rotary_factor", 1);
+               ModelConfig& config) {
+  const bool phi3 = config.architecture == "phi3";
+  const std::string type = rope_type(json);
+  constexpr const char* kShare = "partial_rotary_factor";
+  // The other families turn the whole head, whatever that key says.
+  const double share = phi3 ? json.get<double>(kShare, outer.get<double>(kShare, 1)) : 1;
+  const double width = share * config.head_width;
   Rope rope{.base = json.get<double>("rope_theta", base),
-            .width = static_cast<size_t>(std::clamp(share * config.head_width, 0.0, 1e9))};
-  const auto type = json.get<std::string>("rope_type", json.get<std::string>("type", "default"));
-  if (type == "default") return rope;
+            .width = width > 0 ? static_cast<size_t>(std::min(width, 1e9)) : 0};
+  config.dynamic_rope |= type == "dynamic";
+  if (type == "default" || type == "dynamic") return rope;
   constexpr const char* kOriginal = "original_max_position_embeddings";
   const double original =
       outer.get<double>(kOriginal, json.get<double>(kOriginal, config.context_limit));
@@ -67,12 +74,12 @@ Rope read_rope(const ConfigObject& json, const ConfigObject& outer, double base,
     rope.factor = json.get<double>("factor");
     rope.slow_turns = json.get<double>("low_freq_factor");
     rope.fast_turns = json.get<double>("high_freq_factor");
-  } else if (type == "longrope" || type == "su") {
+  } else if (type == "longrope" || type == "su" || (type == "yarn" && phi3)) {
     rope.divisors = json.get<std::vector<float>>("short_factor");
     rope.long_divisors = json.get<std::vector<float>>("long_factor");
     const double usual = stretch <= 1 ? 1 : std::sqrt(1 + std::log(stretch) / std::log(original));
     rope.magnitude = json.get<double>("attention_factor", usual);
-  } else if (type == "yarn" && config.architecture != "phi3") {  // There it once meant LongRoPE.
+  } else if (type == "yarn") {
     rope.factor = stretch;
     read_yarn(json, rope);
   } else {
@@ -81,9 +88,16 @@ Rope read_rope(const ConfigObject& json, const ConfigObject& outer, double base,
   return rope;
 }
 
-Rope read_only_rope(const ConfigObject& json, const ModelConfig& config) {
-  // The older and the newer name.
-  return read_rope(json.child("rope_scaling").over(json.child("rope_parameters")), json,
+// A `rope_scaling` that was added to a newer file replaces its scaling. transformers then falls
+// back on a base of 10000, which would ruin a model that was trained with another.
+ConfigObject rope_settings(const ConfigObject& json, const ConfigObject& parameters) {
+  const ConfigObject scaling = json.child("rope_scaling");
+  if (scaling.empty()) return parameters;
+  return scaling.over(parameters.only({"rope_theta", "partial_rotary_factor"}));
+}
+
+Rope read_only_rope(const ConfigObject& json, ModelConfig& config) {
+  return read_rope(rope_settings(json, json.child("rope_parameters")), json,
                    json.get<double>("rope_theta", 10000), config);
 }
 
@@ -101,8 +115,8 @@ void read_layer_types(const ConfigObject& json, WindowRule& window) {
   }
 }
 
-void read_heads(const ConfigObject& json, const char* key, ModelConfig& config) {
-  config.heads = config.kv_heads = json.get<int64_t>(key);
+void read_heads(int64_t heads, ModelConfig& config) {
+  config.heads = config.kv_heads = heads;
   config.head_width = config.width / std::max<int64_t>(config.heads, 1);
 }
 
@@ -111,7 +125,7 @@ void read_sizes(const ConfigObject& json, ModelConfig& config) {
   config.layers = json.get<int64_t>("num_hidden_layers");
   config.width = json.get<int64_t>("hidden_size");
   config.neurons = json.get<int64_t>("intermediate_size");
-  read_heads(json, "num_attention_heads", config);
+  read_heads(json.get<int64_t>("num_attention_heads"), config);
   config.kv_heads = json.get<int64_t>("num_key_value_heads", config.heads);
   config.head_width = json.get<int64_t>("head_dim", config.head_width);
   config.context_limit = json.get<int64_t>("max_position_embeddings", 2048);
@@ -120,7 +134,7 @@ void read_sizes(const ConfigObject& json, ModelConfig& config) {
   if (config.architecture != "qwen2" && json.get<bool>("attention_bias", false)) {
     config.family.qkv_biases = config.family.output_bias = true;
   }
-  json.require("mlp_bias", false);
+  if (config.architecture == "llama") json.require("mlp_bias", false);
 }
 
 void read_llama(const ConfigObject& json, ModelConfig& config) {
@@ -166,31 +180,42 @@ void read_gemma3(const ConfigObject& json, ModelConfig& config) {
   config.window.full_every = json.get<int64_t>("sliding_window_pattern", 6);
   read_layer_types(json, config.window);
   const ConfigObject ropes = json.child("rope_parameters");
-  config.rope = read_rope(json.child("rope_scaling").over(ropes.child("full_attention")), json,
+  config.rope = read_rope(rope_settings(json, ropes.child("full_attention")), json,
                           json.get<double>("rope_theta", 1e6), config);
   config.window_rope = read_rope(ropes.child("sliding_attention"), json,
                                  json.get<double>("rope_local_base_freq", 1e4), config);
-  json.require("final_logit_softcapping", 0.0);
-  json.require("attn_logit_softcapping", 0.0);
-  json.require("use_bidirectional_attention", false);
+  // transformers caps no scores in Gemma 3, and no logits beside a vision tower.
+  if (config.architecture == "gemma3_text") {
+    config.logit_cap = json.get<double>("final_logit_softcapping", 0);
+  }
 }
 
 int64_t four_times(int64_t width) { return 4 * std::clamp<int64_t>(width, 0, 1 << 30); }
 
+// A key that has another name, which comes first.
+int64_t either(const ConfigObject& json, const char* alias, const char* key) {
+  return json.get<int64_t>(json.find<int64_t>(alias) ? alias : key);
+}
+
 void read_falcon(const ConfigObject& json, ModelConfig& config) {
   json.require("alibi", false);
-  json.require("bias", false);
-  json.require("parallel_attn", true);
+  Family& family = config.family;
+  family.qkv_biases = family.output_bias = family.ffn_biases = json.get<bool>("bias", false);
   config.layers = json.get<int64_t>("num_hidden_layers");
-  config.width = json.get<int64_t>("hidden_size");
+  config.width = either(json, "n_embed", "hidden_size");
   config.neurons = json.get<int64_t>("ffn_hidden_size", four_times(config.width));
-  read_heads(json, "num_attention_heads", config);
+  read_heads(json.get<int64_t>("num_attention_heads"), config);
   const bool newer = json.get<bool>("new_decoder_architecture", false);
   if (newer) config.kv_heads = json.get<int64_t>("num_kv_heads", config.heads);
   if (!newer && json.get<bool>("multi_query", true)) config.kv_heads = 1;
-  if (json.get<int64_t>("num_ln_in_parallel_attn", newer ? 2 : 1) != 2) {
-    config.family.attention_norm = {};
-    config.family.ffn_norm = "input_layernorm";
+  if (newer) json.require("parallel_attn", true);
+  if (!json.get<bool>("parallel_attn", true)) {
+    family.wiring = Wiring::kPreNorm;
+    family.attention_norm = "input_layernorm";
+    family.ffn_norm = "post_attention_layernorm";
+  } else if (json.get<int64_t>("num_ln_in_parallel_attn", newer ? 2 : 1) != 2) {
+    family.attention_norm = {};
+    family.ffn_norm = "input_layernorm";
   }
   config.context_limit = json.get<int64_t>("max_position_embeddings", 2048);
   config.norm_epsilon = json.get<double>("layer_norm_epsilon", 1e-5);
@@ -200,24 +225,23 @@ void read_falcon(const ConfigObject& json, ModelConfig& config) {
 }
 
 void read_gpt2(const ConfigObject& json, ModelConfig& config) {
-  config.layers = json.get<int64_t>("n_layer");
-  config.width = json.get<int64_t>("n_embd");
+  config.layers = either(json, "num_hidden_layers", "n_layer");
+  config.width = either(json, "hidden_size", "n_embd");
   config.neurons = json.get<int64_t>("n_inner", four_times(config.width));
-  read_heads(json, "n_head", config);
-  config.context_limit = json.get<int64_t>("n_positions", 1024);
+  read_heads(either(json, "num_attention_heads", "n_head"), config);
+  config.context_limit = either(json, "max_position_embeddings", "n_positions");
   config.norm_epsilon = json.get<double>("layer_norm_epsilon", 1e-5);
   read_activation(json, "activation_function", config.family.activation);
   config.tied_embedding = json.get<bool>("tie_word_embeddings", true);
-  json.require("scale_attn_weights", true);
-  json.require("scale_attn_by_inverse_layer_idx", false);
-  json.require("add_cross_attention", false);
+  if (!json.get<bool>("scale_attn_weights", true)) config.score_width = 1;
+  config.scores_shrink_by_layer = json.get<bool>("scale_attn_by_inverse_layer_idx", false);
 }
 
 void read_opt(const ConfigObject& json, ModelConfig& config) {
   config.layers = json.get<int64_t>("num_hidden_layers");
   config.width = json.get<int64_t>("hidden_size");
   config.neurons = json.get<int64_t>("ffn_dim");
-  read_heads(json, "num_attention_heads", config);
+  read_heads(json.get<int64_t>("num_attention_heads"), config);
   config.context_limit = json.get<int64_t>("max_position_embeddings", 2048);
   config.norm_epsilon = 1e-5;
   read_activation(json, "activation_function", config.family.activation);
@@ -233,8 +257,38 @@ void read_opt(const ConfigObject& json, ModelConfig& config) {
   if (family.wiring == Wiring::kPostNorm || json.get<bool>("_remove_final_layer_norm", false)) {
     family.output_norm = {};
   }
-  json.require("enable_bias", true);
+  family.qkv_biases = family.output_bias = family.ffn_biases = json.get<bool>("enable_bias", true);
   json.require("layer_norm_elementwise_affine", true);
+}
+
+// A file may leave out whatever equals its class's default.
+Json default_sizes(std::string_view name) {
+  const auto sizes = [](int vocabulary, int width, int layers, int heads, const Json& more) {
+    Json all = {{"vocab_size", vocabulary},
+                {"hidden_size", width},
+                {"num_hidden_layers", layers},
+                {"num_attention_heads", heads}};
+    all.update(more);
+    return all;
+  };
+  constexpr const char* kNeurons = "intermediate_size";
+  constexpr const char* kContext = "max_position_embeddings";
+  if (name == "llama") return sizes(32000, 4096, 32, 32, {{kNeurons, 11008}});
+  if (name == "mistral" || name == "ministral") {
+    return sizes(32000, 4096, 32, 32,
+                 {{kNeurons, 14336}, {kContext, 131072}, {"num_key_value_heads", 8}});
+  }
+  if (name.starts_with("qwen"))
+    return sizes(151936, 4096, 32, 32, {{kNeurons, 22016}, {kContext, 32768}});
+  if (name == "phi3") return sizes(32064, 3072, 32, 32, {{kNeurons, 8192}, {kContext, 4096}});
+  if (name == "falcon") return sizes(65024, 4544, 32, 71, Json::object());
+  if (name == "opt") return sizes(50272, 768, 12, 12, {{"ffn_dim", 3072}});
+  if (name != "gpt2") return Json::object();
+  return {{"vocab_size", 50257},
+          {"n_embd", 768},
+          {"n_layer", 12},
+          {"n_head", 12},
+          {"n_positions", 1024}};
 }
 
 }  // namespace
@@ -246,7 +300,16 @@ ModelConfig read_folder_config(const std::filesystem::path& config_json) {
   config.family = find_family(name, FileFormat::kHuggingFace, config.origin);
   whole.child("quantization_config").require<std::string>("quant_method", "none");
   const bool gemma = name.starts_with("gemma3");
-  const ConfigObject json = gemma ? gemma3_settings(whole, name == "gemma3") : whole;
+  const ConfigObject json =
+      gemma ? gemma3_settings(whole, name == "gemma3") : whole.with_defaults(default_sizes(name));
+  for (const ConfigObject* level : {&whole, &json}) {
+    level->require("is_causal", true);
+    level->require("use_bidirectional_attention", false);
+    if (!level->child("per_layer_config").empty()) {
+      bad_input("{}: per_layer_config is not supported", config.origin);
+    }
+  }
+  config.weights_file = whole.get<std::string>("transformers_weights", "");
   const auto read = gemma              ? read_gemma3
                     : name == "falcon" ? read_falcon
                     : name == "gpt2"   ? read_gpt2

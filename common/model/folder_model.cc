@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "common/base/error.h"
@@ -10,19 +11,25 @@
 namespace hearth {
 namespace {
 
-// Older checkpoints store RoPE's frequencies and causal masks, which follow from the configuration.
-// Gemma 3's eyes take no part in text.
-bool is_needless(std::string_view name) {
-  if (name.starts_with("model.")) name.remove_prefix(name.find('.') + 1);
-  return name.ends_with(".rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
-         name.ends_with(".attn.masked_bias") || name.starts_with("vision_tower.") ||
-         name.starts_with("multi_modal_projector.");
+// Whether a tensor that the model does not call for can have no part in its text.
+bool is_needless(std::string_view name, const Family& family) {
+  // Heads for other tasks, and towers for images or sound, lie beside the language model.
+  if (!name.starts_with(family.root)) return !name.starts_with(family.output);
+  const auto has_part = [&](const char* part) { return name.find(part) != name.npos; };
+  // Older checkpoints store RoPE's tables and causal masks, which follow from the configuration.
+  // Cross-attention runs only beside an encoder.
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+         std::ranges::any_of(std::array{"rotary_emb.", ".crossattention.", ".ln_cross_attn.",
+                                        "vision_tower.", "multi_modal_projector.", "mm_projector."},
+                             has_part);
 }
 
 // The names start with those of the classes that the checkpoint was saved from.
 void find_root(const TensorShards& shards, Family& family) {
   for (const std::string_view root : {"", "language_model.model.", "model.language_model."}) {
-    if (shards.contains(fmt::format("{}{}.weight", root, family.embedding))) family.root = root;
+    if (shards.contains(fmt::format("{}{}.0.{}.weight", root, family.layer_prefix, family.up))) {
+      family.root = root;
+    }
   }
   if (family.root.starts_with("language_model.")) family.output = "language_model.lm_head";
 }
@@ -32,17 +39,8 @@ bool is_present(const std::filesystem::path& path) {
   return std::filesystem::exists(path, ignored);
 }
 
-std::vector<TensorTable> read_shards(const std::filesystem::path& folder) {
-  const auto single = folder / "model.safetensors";
-  const auto index = folder / "model.safetensors.index.json";
-  if (is_present(single)) return {read_safetensors(single)};
-  if (!is_present(index)) {
-    bad_input(
-        "{} has no model.safetensors; to convert pickled weights, run this in that folder: python "
-        "-c \"from transformers import AutoModelForCausalLM as M; "
-        "M.from_pretrained('.').save_pretrained('.')\"",
-        folder.string());
-  }
+std::vector<TensorTable> read_index(const std::filesystem::path& folder,
+                                    const std::filesystem::path& index) {
   const Json weight_map = read_json_object(index).value("weight_map", Json());
   std::set<std::string> names;
   for (const Json& name : weight_map) {
@@ -59,7 +57,32 @@ std::vector<TensorTable> read_shards(const std::filesystem::path& folder) {
     }
     shards.push_back(read_safetensors(folder / name));
   }
+  // Merging tools may leave a tensor in several shards. The index says which of them counts.
+  for (TensorTable& shard : shards) {
+    std::erase_if(shard.entries, [&](const auto& entry) {
+      const auto listed = weight_map.find(entry.first);
+      if (listed == weight_map.end()) return false;
+      const TensorTable& home =
+          shards[std::distance(names.begin(), names.find(listed->template get<std::string>()))];
+      return &home != &shard && home.entries.contains(entry.first);
+    });
+  }
   return shards;
+}
+
+std::vector<TensorTable> read_shards(const std::filesystem::path& folder,
+                                     const std::string& named) {
+  if (named.ends_with(".json")) return read_index(folder, folder / named);
+  if (!named.empty()) return {read_safetensors(folder / named)};
+  const auto single = folder / "model.safetensors";
+  const auto index = folder / "model.safetensors.index.json";
+  if (is_present(single)) return {read_safetensors(single)};
+  if (is_present(index)) return read_index(folder, index);
+  bad_input(
+      "{} has no model.safetensors; to convert pickled weights, run this in that folder: python "
+      "-c \"from transformers import AutoModelForCausalLM as M; "
+      "M.from_pretrained('.').save_pretrained('.')\"",
+      folder.string());
 }
 
 }  // namespace
@@ -70,15 +93,27 @@ Model open_folder_model(const std::filesystem::path& folder) {
               folder.string());
   }
   ModelConfig config = read_folder_config(folder / "config.json");
-  TensorShards shards{folder.string(), read_shards(folder)};
-  find_root(shards, config.family);
-  // As in transformers, a head that is stored is used, whatever the configuration says.
-  if (shards.contains(fmt::format("{}.weight", config.family.output)))
-    config.tied_embedding = false;
-  Model model = assemble_model(config, [&](const std::string& name, size_t rows, size_t columns) {
-    return shards.take(name, rows, columns);
-  });
-  shards.refuse_unused([](std::string_view name) { return is_needless(name); });
+  if (is_present(folder / "hadamard_packing.json")) {
+    bad_input(
+        "{}: weights with a Hadamard rotation folded in (hadamard_packing.json) are not supported",
+        folder.string());
+  }
+  TensorShards shards{folder.string(), read_shards(folder, config.weights_file)};
+  Family& family = config.family;
+  find_root(shards, family);
+  // transformers ties the two if either is stored alone, and uses both if both are stored.
+  const std::string embedding = fmt::format("{}{}.weight", family.root, family.embedding);
+  const std::string head = fmt::format("{}.weight", family.output);
+  const bool head_alone =
+      config.tied_embedding && shards.contains(head) && !shards.contains(embedding);
+  if (shards.contains(head) && !head_alone) config.tied_embedding = false;
+  Model model = assemble_model(
+      config,
+      [&](const std::string& name, size_t rows, size_t columns) {
+        return shards.take(head_alone && name == embedding ? head : name, rows, columns);
+      },
+      [&](const std::string& name) { return shards.contains(name); });
+  shards.refuse_unused([&](std::string_view name) { return is_needless(name, family); });
   return model;
 }
 

@@ -156,6 +156,8 @@ void check_magic(std::string_view start, std::string_view name) {
   std::string_view hint = "give a .gguf file, a Hugging Face folder or a hub name";
   if (start.empty()) {
     hint = "it is empty; download it again";
+  } else if (start.find_first_not_of('\0') == start.npos) {
+    hint = "it starts with zeros, as an unfinished download does; download it again";
   } else if (start.starts_with("version https://git-lfs")) {
     hint = "it is a Git LFS pointer; run `git lfs pull` to get the model";
   } else if (start.starts_with("<!") || start.starts_with("<html")) {

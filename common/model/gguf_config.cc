@@ -1,6 +1,8 @@
 #include "common/model/gguf_config.h"
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 
 // The defaults in this file are llama.cpp's.
 namespace hearth {
@@ -13,12 +15,14 @@ class ModelKeys {
 
   template <typename T>
   T get(std::string_view name) const {
-    return gguf_.get<T>(key(name));
+    const std::optional<T> value = converted<T>(name);
+    return value ? *value : gguf_.get<T>(key(name));
   }
 
   template <typename T>
   T get(std::string_view name, const T& fallback) const {
-    return gguf_.get_or<T>(key(name), fallback);
+    const std::optional<T> value = converted<T>(name);
+    return value ? *value : gguf_.get_or<T>(key(name), fallback);
   }
 
   // Null if it is absent or not a list of integers.
@@ -36,6 +40,24 @@ class ModelKeys {
   }
 
  private:
+  // A number that is stored as the other kind of number, or once for each layer.
+  template <typename T>
+  std::optional<T> converted(std::string_view name) const {
+    const auto found = gguf_.metadata.find(key(name));
+    if (found == gguf_.metadata.end()) return std::nullopt;
+    if constexpr (std::is_same_v<T, double>) {
+      if (const auto* whole = std::get_if<int64_t>(&found->second)) return static_cast<T>(*whole);
+    } else if constexpr (std::is_same_v<T, int64_t>) {
+      if (const auto* real = std::get_if<double>(&found->second)) return whole_number(*real);
+      if (const std::vector<int64_t>* each = list(name); each != nullptr && !each->empty()) {
+        if (std::ranges::count(*each, each->front()) == std::ssize(*each)) return each->front();
+        bad_input("{}: {} differs between layers, which is not supported", config_.origin,
+                  key(name));
+      }
+    }
+    return std::nullopt;
+  }
+
   std::string key(std::string_view name) const {
     return fmt::format("{}.{}", config_.architecture, name);
   }
@@ -67,7 +89,6 @@ Rope read_rope_keys(const ModelKeys& keys, const ModelConfig& config) {
   // that both transformers and llama.cpp ignore.
   const double stated = keys.get("rope.scaling.yarn_attn_factor", 0.0);
   rope.magnitude *= stated >= 1 ? stated : yarn_magnitude(rope.factor);
-  keys.require("rope.scaling.yarn_ext_factor", 1.0);
   keys.require("rope.scaling.yarn_log_multiplier", 0.0);
   return rope;
 }
@@ -80,7 +101,9 @@ void read_gemma3_keys(const ModelKeys& keys, ModelConfig& config) {
     config.window.full_every = keys.get<int64_t>(kPattern, 6);
   }
   config.rope.base = keys.get<double>("rope.freq_base");  // The usual default would be wrong.
-  config.window_rope = Rope{keys.get("rope.freq_base_swa", 1e4), config.rope.width};
+  const auto turned = keys.get<int64_t>("rope.dimension_count_swa", config.rope.width);
+  config.window_rope = Rope{keys.get("rope.freq_base_swa", 1e4), static_cast<size_t>(turned)};
+  config.logit_cap = keys.get("final_logit_softcapping", 0.0);
   // No key says so, but the 27B model scales its scores by another width than its heads'.
   constexpr int64_t kLayersOf27b = 62;
   if (config.layers == kLayersOf27b) {
@@ -107,6 +130,28 @@ void refuse_unmarked_relu(const Gguf& gguf, const ModelConfig& config) {
       config.origin);
 }
 
+// Such weights are right only for activations that are rotated to match.
+void refuse_rotated_weights(const Gguf& gguf) {
+  for (const auto& [key, value] : gguf.metadata) {
+    if (!key.starts_with("prism.hadamard.")) continue;
+    bad_input("{}: weights with a Hadamard rotation folded in ({:.80}) are not supported",
+              gguf.tensors.file.string(), key);
+  }
+}
+
+// llama.cpp ignores these keys in the architectures here, so such a model runs right in neither.
+void refuse_other_scores(const ModelKeys& keys, const ModelConfig& config) {
+  keys.require("attention.max_alibi_bias", 0.0);
+  keys.require("attention.clamp_kqv", 0.0);
+  const double scale = keys.get("attention.scale", 0.0);
+  const double width = config.score_width.value_or(config.head_width);
+  if (!(std::abs(scale * std::sqrt(width) - 1) < 1e-6)) keys.require("attention.scale", 0.0);
+  // Gemma 3's first files name a cap on scores, which it was not trained with.
+  if (config.architecture == "gemma3") return;
+  keys.require("attn_logit_softcapping", 0.0);
+  keys.require("final_logit_softcapping", 0.0);
+}
+
 }  // namespace
 
 ModelConfig read_gguf_config(const Gguf& gguf) {
@@ -129,18 +174,18 @@ ModelConfig read_gguf_config(const Gguf& gguf) {
                                                              : "attention.layer_norm_rms_epsilon";
   config.norm_epsilon = name == "opt" ? keys.get(epsilon, 1e-5) : keys.get<double>(epsilon);
   config.rope = read_rope_keys(keys, config);
-  config.window.size = keys.get<int64_t>("attention.sliding_window", 0);
+  if (name == "gemma3" || name == "phi3") {
+    config.window.size = keys.get<int64_t>("attention.sliding_window", 0);
+  }
+  refuse_rotated_weights(gguf);
   refuse_unmarked_relu(gguf, config);
   if (name == "falcon") restore_falcon_11b(keys, config);
   if (name == "gemma3") read_gemma3_keys(keys, config);
-  if (name != "gemma3" && name != "phi3") keys.require("attention.sliding_window", int64_t{0});
 
   keys.require("attention.value_length", config.head_width);
   keys.require("attention.causal", true);
-  for (const char* unused : {"attention.max_alibi_bias", "attention.clamp_kqv", "attention.scale",
-                             "attn_logit_softcapping", "final_logit_softcapping"}) {
-    keys.require(unused, 0.0);
-  }
+  keys.require("nextn_predict_layers", int64_t{0});
+  refuse_other_scores(keys, config);
   return config;
 }
 

@@ -68,8 +68,13 @@ void infer_from_tensors(const TensorShards& shards, ModelConfig& config) {
     config.context_limit =
         shards.rows_of("position_embd.weight") - static_cast<int64_t>(family.first_position);
   }
-  family.qkv_biases |= shards.contains("blk.0.attn_q.bias");
-  family.output_bias |= shards.contains("blk.0.attn_output.bias");
+  family.fused_qkv = "attn_qkv";
+  family.qkv_biases = family.output_bias = family.ffn_biases = family.head_bias = true;
+  if (shards.contains("blk.0.ffn_gate.weight")) {
+    family.gate_in_up = false;
+  } else if (!family.gate.empty() && shards.rows_of("blk.0.ffn_up.weight") / 2 == config.neurons) {
+    family.gate_in_up = true;
+  }
   if (family.wiring == Wiring::kParallel && !shards.contains("blk.0.attn_norm_2.weight")) {
     family.attention_norm = {};
   }
@@ -100,6 +105,7 @@ void take_predictors(const Gguf& gguf, TensorShards& shards, Model& model) {
     }
     layer.reduce = shards.take(reduce, rank, model.width);
     layer.expand = shards.take(fmt::format("blk.{}.fc2.weight", i), layer.ffn.neurons(), rank);
+    model.stored.insert(model.stored.end(), {layer.reduce, layer.expand});
   }
   const double threshold = gguf.get_or("powerinfer.sparse_threshold", 0.0);
   if (!(std::abs(threshold) <= 1e30)) {
@@ -125,13 +131,19 @@ Model open_gguf_model(const std::filesystem::path& file) {
   ModelConfig config = read_gguf_config(gguf);
   TensorShards shards = read_parts(gguf);
   infer_from_tensors(shards, config);
-  Model model = assemble_model(config, [&](const std::string& name, size_t rows, size_t columns) {
-    return shards.take(name, rows, columns);
-  });
+  Model model = assemble_model(
+      config,
+      [&](const std::string& name, size_t rows, size_t columns) {
+        return shards.take(name, rows, columns);
+      },
+      [&](const std::string& name) { return shards.contains(name); });
   take_rope_divisors(shards, model.ropes[0]);
   if (!model.ropes[0].divisors.empty()) model.ropes[0].check(config.origin, config.head_width);
   if (gguf.powerinfer) take_predictors(gguf, shards, model);
-  shards.refuse_unused([](std::string_view /*name*/) { return false; });
+  // The heads for ranking and for embeddings take no part in the logits.
+  shards.refuse_unused([](std::string_view name) {
+    return name.starts_with("cls.") || name.starts_with("dense_2.") || name.starts_with("dense_3.");
+  });
   return model;
 }
 

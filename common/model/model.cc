@@ -82,6 +82,7 @@ std::vector<const Tensor*> Model::tensors() const {
   }
   all.insert(all.end(), {&output_norm.gain, &output_norm.bias, &project_in, &project_out});
   if (output) all.push_back(&*output);
+  all.push_back(&output_bias);
   std::erase_if(all, [](const Tensor* tensor) { return !tensor->present(); });
   return all;
 }
@@ -103,6 +104,7 @@ std::string Model::structure() const {
       facts += fmt::format(" wiring {}", static_cast<int>(layer.wiring));
     }
   }
+  if (logit_cap != 0) facts += fmt::format(" cap {}", logit_cap);
   for (const Tensor* tensor : tensors()) {
     facts += fmt::format(" {}x{}:{}", tensor->rows, tensor->columns, info(tensor->type).name);
   }

@@ -95,6 +95,7 @@ struct Model {
   size_t width = 0;
   size_t vocabulary = 0;
   size_t context_limit = 0;
+  bool dynamic_rope = false;  // Beyond the limit its rotation would change with the text's length.
   float norm_epsilon = 0;
   std::vector<Rope> ropes;  // At least one.
   Tensor embedding;
@@ -106,6 +107,9 @@ struct Model {
   NormSpec output_norm;
   std::optional<Tensor> output;   // Absent where the embedding serves as the output head too.
   float predictor_threshold = 0;  // The least score that the file's own predictors select.
+  Tensor output_bias;             // If present, it is added to the logits.
+  float logit_cap = 0;            // If not 0, a logit x becomes cap * tanh(x / cap).
+  std::vector<Tensor> stored;     // Every tensor again, whole and as its file lists it.
 
   const Tensor& output_head() const { return output ? *output : embedding; }
   bool has_predictors() const { return layers[0].reduce.present(); }

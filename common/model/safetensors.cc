@@ -22,6 +22,10 @@ std::string read_safetensors_header(const File& file) {
   }
   std::string header(length, '\0');
   file.read(sizeof(length), std::as_writable_bytes(std::span(header)));
+  if (header.empty() || header.back() == '\0') {
+    bad_input("{} has zeros for a header, as an unfinished download does; download it again",
+              file.path().string());
+  }
   return header;
 }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "common/base/error.h"
 
 namespace hearth {
@@ -12,6 +14,11 @@ std::string supported_type_names() {
   names.reserve(kWeightTypes.size());
   for (const WeightTypeInfo& type : kWeightTypes) names.push_back(type.name);
   return fmt::format("{}", fmt::join(names, ", "));
+}
+
+std::vector<uint64_t> without_leading_ones(std::vector<uint64_t> shape) {
+  shape.erase(shape.begin(), std::ranges::find_if(shape, [](uint64_t side) { return side != 1; }));
+  return shape;
 }
 
 }  // namespace
@@ -54,9 +61,8 @@ Tensor TensorTable::take(std::string_view name, size_t rows, size_t columns) {
   if (found == entries.end()) bad_input("{} lacks the tensor {}", file.string(), name);
   const TensorEntry entry = std::move(entries.extract(found).mapped());
   check_type(name, entry);
-  std::vector<uint64_t> expected = {rows, columns};
-  if (rows == 1 && entry.shape.size() == 1) expected = {columns};
-  if (entry.shape != expected) {
+  const std::vector<uint64_t> expected = without_leading_ones({rows, columns});
+  if (without_leading_ones(entry.shape) != expected) {
     bad_input("{}: tensor {} has shape [{}], but the model's configuration calls for [{}]",
               file.string(), name, fmt::join(entry.shape, ", "), fmt::join(expected, ", "));
   }

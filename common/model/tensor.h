@@ -28,6 +28,9 @@ struct Tensor {
   // If not 0, the rows come in runs of this length, which start `run_stride` rows apart.
   size_t run_rows = 0;
   size_t run_stride = 0;
+  // A model's tensors have one, and reading a weight of theirs that is not finite is bad input.
+  std::string name;
+  bool may_have_unset_rows = false;  // A row that is NaN throughout is then no damage.
 
   bool present() const { return rows > 0; }
   size_t row_bytes() const { return info(type).bytes(columns); }

@@ -1,6 +1,7 @@
 #include "common/model/tensor_reader.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -10,6 +11,26 @@
 #include "common/model/random_weights.h"
 
 namespace hearth {
+namespace {
+
+// Kernels saturate, round and skip, so such a weight might show only as a wrong answer.
+void check_finite(const Tensor& tensor, std::span<const std::byte> rows) {
+  if (tensor.name.empty() || all_finite(tensor.type, rows)) return;
+  std::vector<float> values(tensor.columns);
+  for (size_t start = 0; start < rows.size(); start += tensor.row_bytes()) {
+    const auto row = rows.subspan(start, tensor.row_bytes());
+    if (all_finite(tensor.type, row)) continue;
+    decode_weights(tensor.type, row, values);
+    const auto is_nan = [](float value) { return std::isnan(value); };
+    if (tensor.may_have_unset_rows && std::ranges::all_of(values, is_nan)) continue;
+    bad_input(
+        "{} is damaged: {} holds a weight that is not finite (infinite or NaN); download or "
+        "convert it again",
+        tensor.file.string(), tensor.name);
+  }
+}
+
+}  // namespace
 
 TensorReader::TensorReader(const Tensor& tensor, Cache cache) : tensor_(tensor), cache_(cache) {
   if (tensor.blocks_by_column())
@@ -74,6 +95,7 @@ std::span<const std::byte> TensorReader::read(std::span<const uint32_t> rows,
       bad_input("{} changed after it was opened; start again to load the new version",
                 tensor_.file.string());
     }
+    check_finite(tensor_, stored);
   }
   if (converted_bytes == 0) return stored;
 

@@ -18,12 +18,16 @@ const TensorEntry* TensorShards::find(std::string_view name) const {
 int64_t TensorShards::rows_of(std::string_view name) const {
   const TensorEntry* entry = find(name);
   if (entry == nullptr || entry->shape.empty()) bad_input("{} lacks the tensor {}", origin, name);
-  return static_cast<int64_t>(std::min(entry->shape[0], uint64_t{1} << 62));
+  const uint64_t rows = entry->shape[std::max<size_t>(entry->shape.size(), 2) - 2];
+  return static_cast<int64_t>(std::min(rows, uint64_t{1} << 62));
 }
 
 Tensor TensorShards::take(std::string_view name, size_t rows, size_t columns) {
   for (TensorTable& table : tables) {
-    if (table.entries.contains(name)) return table.take(name, rows, columns);
+    if (!table.entries.contains(name)) continue;
+    Tensor tensor = table.take(name, rows, columns);
+    tensor.name = name;
+    return tensor;
   }
   bad_input("{} lacks the tensor {}", origin, name);
 }

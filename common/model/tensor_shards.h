@@ -18,10 +18,10 @@ struct TensorShards {
   const TensorEntry* find(std::string_view name) const;
   bool contains(std::string_view name) const { return find(name) != nullptr; }
 
-  // The length of its slowest dimension, at most 2^62. Bad input if there is no such tensor.
+  // At most 2^62. Bad input if there is no such tensor.
   int64_t rows_of(std::string_view name) const;
 
-  // As in TensorTable.
+  // Does what TensorTable::take() does, and gives the tensor its name.
   Tensor take(std::string_view name, size_t rows, size_t columns);
 
   // A tensor left over stands for a part of the model that would not be computed, unless

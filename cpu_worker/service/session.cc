@@ -9,6 +9,18 @@
 #include "hearth/v1/cpu_worker.pb.h"
 
 namespace hearth {
+namespace {
+
+// The protocol does not carry the names that the file has for its tensors.
+FfnSpec with_names(FfnSpec ffn, int layer) {
+  ffn.gate.name = fmt::format("ffn_gate of layer {}", layer);
+  ffn.up.name = fmt::format("ffn_up of layer {}", layer);
+  ffn.down.name = fmt::format("ffn_down of layer {}", layer);
+  ffn.up_bias.name = fmt::format("the bias of ffn_up of layer {}", layer);
+  return ffn;
+}
+
+}  // namespace
 
 CpuSession::CpuSession(const WorkerKind& kind, const v1::LoadRequest& request,
                        const Fetcher& fetcher, FunctionRef<void()> progress)
@@ -23,7 +35,7 @@ CpuSession::CpuSession(const WorkerKind& kind, const v1::LoadRequest& request,
   bool has_fetched = false;
   for (int i = 0; i < request.layers_size(); ++i) {
     const v1::FfnLayer& layer = request.layers(i);
-    const FfnSpec ffn = read_message(layer);
+    const FfnSpec ffn = with_names(read_message(layer), i);
     const Thresholding thresholding = read_message(layer.thresholding());
     const std::span<const uint32_t> neurons = items(layer.neurons());
     check_ffn(ffn, neurons);

@@ -1,5 +1,6 @@
 #include "gateway/workers/loaded_model.h"
 
+#include "common/model/fingerprint.h"
 #include "gateway/workers/worker_group.h"
 
 namespace hearth {
@@ -17,13 +18,22 @@ Engine::Options for_plan(Engine::Options options, const Plan& plan) {
 
 }  // namespace
 
+// In braces, the arguments are evaluated in order.
 LoadedModel::LoadedModel(const WorkerOptions& options, const Model& model, Engine::Options engine,
                          const std::stop_token& stop)
-    : LoadedModel(start_workers(options, model, stop), std::move(engine)) {}
+    : LoadedModel{file_identities(model), start_workers(options, model, stop), std::move(engine)} {}
 
-LoadedModel::LoadedModel(std::unique_ptr<WorkerGroup> workers, Engine::Options engine)
+LoadedModel::LoadedModel(std::string identities, std::unique_ptr<WorkerGroup> workers,
+                         Engine::Options engine)
     : plan_(workers->plan()),
+      guard_(plan_.model, std::move(identities), engine.restart_attempts > 0),
       engine_(for_plan(std::move(engine), plan_), std::move(workers),
-              [this](const std::stop_token& stop) { return restart_workers(plan_, stop); }) {}
+              [this](const std::stop_token& stop) { return restart(stop); }) {}
+
+std::unique_ptr<WorkerGroup> LoadedModel::restart(const std::stop_token& stop) {
+  std::unique_ptr<WorkerGroup> workers;
+  guard_.reload([&] { workers = restart_workers(plan_, stop); }, plan_.options.threads, stop);
+  return workers;
+}
 
 }  // namespace hearth

@@ -2,9 +2,11 @@
 
 #include <memory>
 #include <stop_token>
+#include <string>
 
 #include "gateway/engine/engine.h"
 #include "gateway/workers/plan.h"
+#include "gateway/workers/weight_guard.h"
 
 namespace hearth {
 
@@ -21,9 +23,12 @@ class LoadedModel {
   Engine& engine() { return engine_; }
 
  private:
-  LoadedModel(std::unique_ptr<WorkerGroup> workers, Engine::Options engine);
+  LoadedModel(std::string identities, std::unique_ptr<WorkerGroup> workers, Engine::Options engine);
+
+  std::unique_ptr<WorkerGroup> restart(const std::stop_token& stop);
 
   Plan plan_;
+  WeightGuard guard_;
   Engine engine_;
 };
 

@@ -88,6 +88,10 @@ size_t WorkerOptions::context_for(const Model& model) const {
     bad_input("a context of {} is too long: this model has learned only {} positions", context,
               model.context_limit);
   }
+  if (model.dynamic_rope && context > model.context_limit) {
+    bad_input("a context of {} is too long: dynamic RoPE scaling is supported up to {} positions",
+              context, model.context_limit);
+  }
   return context > 0 ? context : std::min(kDefaultContext, model.context_limit);
 }
 

@@ -7,6 +7,7 @@
 #include "common/base/size_text.h"
 #include "common/base/thread_pool.h"
 #include "common/kernels/layout.h"
+#include "common/model/damage.h"
 #include "planner/norm_ranking.h"
 
 namespace hearth {
@@ -109,6 +110,10 @@ Placement place_neurons(const Plan& plan, const SplitPlanner& planner) {
     const FfnSpec& ffn = plan.model.layers[i].ffn;
     const size_t hot = plan.split.keeps(i) ? ffn.neurons() : plan.split.layers[i].hot_neurons;
     const bool by_norm = !plan.options.has_rates() && hot > 0 && hot < ffn.neurons();
+    // Another's worker may read the file unchecked. Ranking and fingerprinting check as they read.
+    if (!plan.options.cpu_workers.empty() && !by_norm && !plan.options.has_rates()) {
+      check_weights(ffn, cache);
+    }
     placement.layers[i] =
         by_norm ? place_layer(rank_by_norm(ffn, cache), hot, shares)
                 : place_layer(planner.ranking(i, plan.split.layers[i]).order(), hot, shares);
@@ -219,6 +224,7 @@ Plan make_plan(WorkerOptions options, Model model, const Hardware& hardware) {
   const SplitPlanner planner = draft_plan(plan, hardware);
   const MemoryLimits memory = memory_limits();
   check_fits_in_ram(plan, memory);
+  check_downloads(plan.model);
   plan.drop_file_cache =
       memory.available + plan.split.gpu_weight_bytes < 2 * plan.model.loaded_bytes();
   std::vector<double>& shares = plan.options.cpu_shares;

@@ -34,9 +34,9 @@ std::string quant_name(std::optional<WeightType> quant) {
   return lower_case(quant ? info(*quant).name : "");
 }
 
-fs::path memo_path(const Model& model) {
+fs::path memo_path(const Model& model, std::string_view identities) {
   Digest key;
-  key.add(model.structure());
+  key.add(model.structure()).add(identities);
   std::set<fs::path> files;
   for (const Tensor* tensor : model.tensors()) {
     key.add(
@@ -79,8 +79,9 @@ std::optional<Profile> read_cached_profile(const Model& model, const WorkerOptio
 
 }  // namespace
 
-std::string find_fingerprint(const Model& model, size_t threads) {
-  const fs::path memo = cache_folder().empty() ? fs::path() : memo_path(model);
+std::string find_fingerprint(const Model& model, size_t threads, const std::stop_token& stop) {
+  const std::string identities = file_identities(model);
+  const fs::path memo = cache_folder().empty() ? fs::path() : memo_path(model, identities);
   // The memo only saves time, so neither of its errors matters.
   try {
     std::string known = read_file(memo, kFingerprintDigits);
@@ -89,7 +90,9 @@ std::string find_fingerprint(const Model& model, size_t threads) {
     log::debug("{}", error.what());
   }
   ThreadPool pool(threads);
-  std::string fingerprint = compute_fingerprint(model, pool);
+  std::string fingerprint = compute_fingerprint(model, pool, stop);
+  // What was read may have been partly one file and partly another.
+  if (file_identities(model) != identities) return find_fingerprint(model, threads, stop);
   try {
     std::error_code ignored;
     fs::create_directories(memo.parent_path(), ignored);

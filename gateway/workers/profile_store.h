@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 #include "gateway/workers/options.h"
@@ -10,7 +11,7 @@
 namespace hearth {
 
 // As compute_fingerprint(), but remembered in the cache until one of the model's files changes.
-std::string find_fingerprint(const Model& model, size_t threads);
+std::string find_fingerprint(const Model& model, size_t threads, const std::stop_token& stop = {});
 
 // Where `hearth prepare` puts this model's profile. Bad input if there is no cache folder.
 std::filesystem::path cached_profile_path(const Model& model, std::string_view fingerprint,

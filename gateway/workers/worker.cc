@@ -57,6 +57,7 @@ Worker::Worker(const WorkerOptions& options, std::optional<size_t> cpu_index, in
     log::debug("the {} is process {}", name_, process.pid());
   }
   client_.emplace(cpu ? WorkerClient::Kind::kCpu : WorkerClient::Kind::kGpu, name_, address_);
+  if (!chosen) client_->mark_as_stock();
   begin([this, may_share](WorkerClient& /*client*/, FunctionRef<void()> /*progress*/) {
     introduce(may_share);
   });

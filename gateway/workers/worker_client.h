@@ -48,6 +48,9 @@ class WorkerClient final : public ColdBackend {
 
   FfnStats run(size_t layer, const FfnJob& job, FunctionRef<void()> progress) override;
 
+  bool is_stock() const override { return is_stock_; }
+  void mark_as_stock() { is_stock_ = true; }
+
   // After describe(). Takes a millisecond.
   bool connected() const;
 
@@ -59,6 +62,7 @@ class WorkerClient final : public ColdBackend {
 
   Kind kind_;
   std::string name_;
+  bool is_stock_ = false;
   std::unique_ptr<State> state_;
 };
 

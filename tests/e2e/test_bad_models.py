@@ -245,7 +245,6 @@ def test_a_safetensors_entry_with_a_wrong_number(model, tmp_path, key, damage):
         ({"num_hidden_layers": 3}, "model.layers.2."),
         ({"num_hidden_layers": 1}, "model.layers.1."),
         ({"intermediate_size": 320}, "model.layers.0.mlp."),
-        ({"rope_scaling": {"type": "dynamic", "factor": 2.0}}, "dynamic"),
         ({"rope_parameters": {"rope_type": "spiral", "factor": 2.0}}, "spiral"),
         ({"quantization_config": {"quant_method": "gptq"}}, "gptq"),
     ],
@@ -260,7 +259,6 @@ def test_a_folder_with_a_wrong_config(model, tmp_path, change, phrase):
     ("config", "key", "value"),
     [
         (FALCON, "alibi", True),
-        (GEMMA3, "final_logit_softcapping", 30.0),
         (GEMMA3, "use_bidirectional_attention", True),
     ],
 )

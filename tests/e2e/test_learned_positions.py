@@ -109,7 +109,7 @@ def test_logits_match_on_the_simulator(tmp_path, simulator, name, hot_fraction):
     ("config", "key", "value", "phrase"),
     [
         (OPT, "activation_function", "mish", "'mish'"),
-        (GPT2, "scale_attn_by_inverse_layer_idx", True, "scale_attn_by_inverse_layer_idx"),
+        (OPT, "layer_norm_elementwise_affine", False, "layer_norm_elementwise_affine"),
     ],
 )
 def test_other_variants_are_refused_by_name(tmp_path, config, key, value, phrase):

@@ -236,9 +236,10 @@ def test_a_bad_answer_fails_the_request_and_not_the_server(serve, attach, spoil,
     assert server.generate(prompt="a", max_tokens=4).token_ids == expected
 
 
-def test_a_nan_through_shared_memory_names_the_worker(model, tmp_path):
-    name = "model.layers.1.mlp.down_proj.weight"
-    path = write_gguf(tmp_path / "model", model.with_weights({name: model.weights[name] * np.nan}))
+def test_an_overflow_through_shared_memory_names_the_worker(model, tmp_path):
+    names = [f"model.layers.1.mlp.{part}_proj.weight" for part in ("gate", "up")]
+    huge = model.with_weights({name: model.weights[name] * 1e30 for name in names})
+    path = write_gguf(tmp_path / "model", huge)
     done = hearth("run", path, *BRIEF, "--cpu-worker", worker_command("plain"))
     assert_failed(done, "the CPU worker failed: its answer in layer 1 is not a number")
 

@@ -128,7 +128,7 @@ def run_layer(x, model, layer, multiply, select, first):
         x = norm(x[first:] + attention(x), model, first_norm)
         return norm(x + ffn(x, x), model, second_norm)
     attended = x[first:] + attention(norm(x, model, first_norm))
-    if config.family == "falcon":  # Its FFN runs beside attention, and may share its norm.
+    if config.family == "falcon" and config.parallel:  # Its FFN may share attention's norm.
         own = second_norm if f"{second_norm}.weight" in model.weights else first_norm
         return attended + ffn(x[first:], norm(x[first:], model, own))
     return attended + ffn(attended, norm(attended, model, second_norm))
@@ -154,7 +154,8 @@ def reference_logits(model, tokens, multiply=linear, select=None, first=0):
     for layer in range(config.layers):
         x = run_layer(x, model, layer, multiply, select, first if layer == config.layers - 1 else 0)
     x = project(norm(x, model, "model.norm"), "model.project_out.weight")
-    return multiply(x, weights.get("lm_head.weight", embedding))
+    x = plus(multiply(x, weights.get("lm_head.weight", embedding)), weights.get("lm_head.bias"))
+    return config.logit_cap * np.tanh(x / config.logit_cap) if config.logit_cap else x
 
 
 def greedy_tokens(model, prompt, count, select=None):

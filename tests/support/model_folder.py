@@ -26,7 +26,7 @@ def as_conv1d(weights, context, masks):
 def by_kv_head(fused, config):
     """Falcon's folders hold each KV head's queries, key and value together."""
     ends = np.cumsum([config.heads, config.kv_heads]) * config.head_width
-    parts = [part.reshape(config.kv_heads, -1, config.width) for part in np.split(fused, ends)]
+    parts = [part.reshape(config.kv_heads, -1, *fused.shape[1:]) for part in np.split(fused, ends)]
     return np.concatenate(parts, axis=1).reshape(fused.shape)
 
 

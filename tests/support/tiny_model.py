@@ -37,6 +37,8 @@ class Config:
     query_scalar: int | None = None  # Gemma's, for the head's width in the scale of the scores.
     attention_bias: bool = False
     two_norms: bool = False  # Falcon-40B's attention and FFN have a norm each.
+    parallel: bool = True  # Falcon's FFN runs beside attention, unless this is off.
+    logit_cap: float | None = None
     post_norm: bool = False  # OPT-350m normalizes after each sum,
     embedding_width: int | None = None  # and projects its embedding in and out.
 
