@@ -6,6 +6,7 @@
 
 #include "common/base/error.h"
 #include "common/base/file.h"
+#include "common/model/damage.h"
 #include "common/model/model.h"
 #include "common/model/tensor_reader.h"
 
@@ -56,7 +57,8 @@ void read_some_rows(const Model& model) {
   std::vector<std::byte> scratch;
   try {
     for (const Tensor* tensor : model.tensors()) {
-      const Tensor stored = tensor->blocks_by_column() ? tensor->transposed() : *tensor;
+      Tensor stored = tensor->blocks_by_column() ? tensor->transposed() : *tensor;
+      stored.name.clear();  // Its rows must be there, whatever numbers they hold.
       const TensorReader reader(stored);
       for (const size_t row : {size_t{0}, stored.rows - 1}) {
         require_property(reader.read(row, 1, scratch).size() == reader.row_bytes(),
@@ -70,6 +72,8 @@ void read_some_rows(const Model& model) {
   } catch (const Error& error) {
     require_property(false, error.what());
   }
+  check_downloads(model);
+  check_weights(model.layers[0].ffn, TensorReader::Cache::kKeep);
 }
 
 }  // namespace hearth
