@@ -4,6 +4,7 @@
 
 #include "common/base/function_ref.h"
 #include "common/base/log.h"
+#include "common/base/text_encoding.h"
 #include "gateway/cli/commands.h"
 #include "gateway/cli/plan_json.h"
 #include "gateway/text/text_model.h"
@@ -84,7 +85,8 @@ std::optional<std::string> read_turn() {
   for (std::string line;;) {
     if (isatty(STDIN_FILENO) != 0) std::cerr << "> ";
     if (!std::getline(std::cin, line)) return std::nullopt;
-    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+    if (isatty(STDIN_FILENO) == 0) require_utf8_text(line, "a line of the input");
+    if (line.starts_with(kUtf8Mark)) line.erase(0, kUtf8Mark.size());
     if (line.ends_with('\r')) line.pop_back();
     if (!line.empty()) return line;
   }

@@ -17,7 +17,6 @@ FORMS = {
     "utf-8-bom": ("\ufeff", "utf-8"),
     "utf-16-le-bom": ("\ufeff", "utf-16-le"),
     "utf-16-be-bom": ("\ufeff", "utf-16-be"),
-    "utf-16-le": ("", "utf-16-le"),
 }
 
 
@@ -74,3 +73,11 @@ def test_json_in_another_encoding_is_refused(model, tmp_path):
     folder = write_folder(tmp_path / "model", model)
     (folder / "config.json").write_bytes('{"_name_or_path": "modèle"}'.encode("cp1252"))
     assert_refused(hearth("run", folder, "-p", "a"), "config.json", "byte 22", "save it as UTF-8")
+
+
+def test_utf16_with_no_mark_is_refused(model_file, tmp_path):
+    (path := tmp_path / "prompt.txt").write_text("plain words\n", encoding="utf-16-le")
+    assert_refused(hearth("run", model_file, "-f", path), path, "not valid UTF-8", "byte 1")
+    chat = hearth("run", model_file, "-n", 1, stdin=path.read_text())
+    assert (chat.returncode, chat.stdout) == (2, "")
+    assert "not valid UTF-8" in chat.stderr

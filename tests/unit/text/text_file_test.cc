@@ -32,7 +32,7 @@ std::string wide_bytes(const Unit* text, bool big_endian) {
 TEST(TextFile, ChangesNothingButTheMark) {
   using std::string_literals::operator""s;
   for (const std::string& text :
-       {""s, "a"s, " a\r\nb\r\n\n"s, "a\tb\tc\t"s, "a\0b\n"s, "é\uFEFF"s}) {
+       {""s, "a"s, " a\r\nb\r\n\n"s, "a\tb\tc\t"s, "a\fb\n"s, "é\uFEFF"s}) {
     EXPECT_EQ(read_as_text(text), text);
     EXPECT_EQ(read_as_text("\uFEFF" + text), text);
   }
@@ -43,8 +43,6 @@ TEST(TextFile, ConvertsUtf16AndUtf32) {
     EXPECT_EQ(read_as_text(wide_bytes(u"\uFEFF日🦙\r\n", big_endian)), "日🦙\r\n");
     EXPECT_EQ(read_as_text(wide_bytes(U"\uFEFF日🦙\r\n", big_endian)), "日🦙\r\n");
     EXPECT_EQ(read_as_text(wide_bytes(u"\uFEFF", big_endian)), "");
-    EXPECT_EQ(read_as_text(wide_bytes(u"café 🦙\n", big_endian)), "café 🦙\n");
-    EXPECT_EQ(read_as_text(wide_bytes(u"Привет, мир", big_endian)), "Привет, мир");
   }
 }
 
@@ -59,6 +57,8 @@ TEST(TextFile, RefusesOtherEncodingsWithTheOffset) {
   EXPECT_TRUE(refused(wide_bytes(u"\uFEFFa", false) + "b", "byte 4"));
   EXPECT_TRUE(refused(wide_bytes(U"\uFEFF\x110000", true), "byte 4"));
   EXPECT_TRUE(refused(wide_bytes(U"no mark", false), "byte 1"));
+  EXPECT_TRUE(refused(wide_bytes(u"no mark", true), "byte 0"));
+  EXPECT_TRUE(refused(wide_bytes(u"Привет, мир", false), "byte 13"));
 }
 
 TEST(TextFile, ReadsAPipe) {
