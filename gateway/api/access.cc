@@ -1,6 +1,7 @@
 #include "gateway/api/access.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
 #include <sstream>
 
@@ -18,18 +19,52 @@ constexpr const char* kKeyVariable = "HEARTH_API_KEY";
 
 std::string digest_of(std::string_view key) { return Digest().add(key).finish(); }
 
+bool is_variable_name(std::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.' || c == '$' || c == ':';
+  });
+}
+
+// Base64 may end in equals signs, but a name in capitals with nothing after its sign is a setting.
+bool is_assignment(std::string_view line) {
+  const size_t sign = line.find('=');
+  if (sign == std::string_view::npos) return false;
+  std::string_view name = trim_right(line.substr(0, sign));
+  name.remove_prefix(name.rfind(' ') + 1);  // Shells put "export" or "set" before it.
+  const bool has_value = line.find_first_not_of('=', sign) != std::string_view::npos;
+  const bool in_capitals = std::ranges::none_of(name, [](char c) { return c >= 'a' && c <= 'z'; });
+  return is_variable_name(name) &&
+         (has_value || (in_capitals && name.find('_') != std::string_view::npos));
+}
+
+// Why a line is probably more than a key, or empty. Taken as it is, it would lock its owner out.
+std::string_view doubt_about(std::string_view line) {
+  constexpr std::string_view kQuotes = "\"'`";
+  if (is_assignment(line)) return "is written as NAME=KEY";
+  if (line.starts_with('{') || line.starts_with('[')) return "starts like JSON";
+  if (kQuotes.find(line.front()) != std::string_view::npos ||
+      kQuotes.find(line.back()) != std::string_view::npos) {
+    return "is in quotes";
+  }
+  if (line.find(',') != std::string_view::npos) return "has a comma";
+  if (std::ranges::any_of(line, [](char c) { return c <= ' ' || c > '~'; })) {
+    return "has a space or a character beyond ASCII";
+  }
+  return {};
+}
+
 // Errors never quote a key.
-void add_keys(std::string text, std::string_view source, std::vector<std::string>& digests) {
+void add_keys(std::string_view text, std::string_view source, std::vector<std::string>& digests) {
   require_utf8(text, source);
   const size_t before = digests.size();
-  std::ranges::replace(text, '\r', '\n');  // Or a comment could swallow the keys after it.
-  std::istringstream lines(text);
+  std::istringstream lines(replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n"));
+  size_t number = 0;
   for (std::string line; std::getline(lines, line);) {
+    ++number;
     const std::string_view key = trim_right(trim_left(line));
     if (key.empty() || key.starts_with('#')) continue;
-    if (std::ranges::any_of(key, [](char c) { return c <= ' ' || c > '~'; })) {
-      bad_input("{}: key {} has a space or a character beyond ASCII; give one key to a line",
-                source, digests.size() - before + 1);
+    if (const std::string_view doubt = doubt_about(key); !doubt.empty()) {
+      bad_input("{}: line {} {}; give the key alone, one to a line", source, number, doubt);
     }
     digests.push_back(digest_of(key));
   }

@@ -16,7 +16,7 @@ class ApiKeys {
 
   // Those in the file, one to a line, and the one in HEARTH_API_KEY. It removes that variable, so
   // that workers do not inherit it; call it before any thread starts. A source with no key is bad
-  // input.
+  // input, and so is a line that seems to hold more than a key.
   static ApiKeys read(const std::optional<std::filesystem::path>& file);
 
   bool empty() const { return digests_.empty(); }

@@ -14,7 +14,7 @@ from support.protos import api, raises_status
 from support.server import grpcurl, request
 
 SHORT = {"prompt": "Hello", "max_tokens": 5}
-FILE_KEYS, VARIABLE_KEY = ["first-key", "second-key"], "third-key"
+FILE_KEYS, VARIABLE_KEY = ["first-key", "c2Vjb25kIQ==", "p@ss:w0rd!"], "third-key"
 CALLS = {
     "Generate": request(**SHORT),
     "GenerateStream": request(**SHORT),
@@ -136,3 +136,24 @@ def test_a_server_never_starts_less_guarded_than_asked(model_file, identity, tmp
     assert_refused(start("--tls-key", key), "--tls-cert")
     monkeypatch.setenv("HEARTH_API_KEY", "")
     assert_refused(start(), "HEARTH_API_KEY")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('"s3cret"', "quotes"),
+        ("'s3cret'", "quotes"),
+        ("HEARTH_API_KEY=s3cret", "NAME=KEY"),
+        ('export api_key = "s3cret"', "NAME=KEY"),
+        ("HEARTH_API_KEY=", "NAME=KEY"),
+        ('["s3cret"]', "JSON"),
+        ("s3cret,other", "comma"),
+        ("s3cret # mine", "space"),
+    ],
+)
+def test_a_line_that_holds_more_than_a_key_is_refused(model_file, tmp_path, line, cause):
+    (path := tmp_path / "keys").write_bytes(f"# Ours.\r\n\r\n{line}\r\n".encode())
+    ports = ("--grpc", "127.0.0.1:0", "--http", "off")
+    done = hearth("serve", model_file, *ports, "--api-key-file", path, timeout=10)
+    assert_refused(done, path, "line 3", cause)
+    assert "s3cret" not in done.stderr
