@@ -7,20 +7,20 @@
 namespace hearth {
 namespace {
 
-TextStream stream_until(std::vector<std::string> stops) {
+TextStream stream_for(const TextModel& text, std::span<const TokenId> prompt,
+                      const CompletionOptions& options) {
+  std::optional<ReasoningSplitter> splitter;
+  if (options.splits_reasoning && text.reasoning_tags) {
+    splitter.emplace(*text.reasoning_tags, text.tokenizer, prompt);
+  }
   return blaming("stop", [&] {
-    CompletionOptions::check_stop_count(stops.size());
-    for (const std::string& stop : stops) {
+    CompletionOptions::check_stop_count(options.stops.size());
+    for (const std::string& stop : options.stops) {
       if (stop.size() <= CompletionOptions::kMostStopBytes) continue;
       bad_input("a stop string is over {} bytes", CompletionOptions::kMostStopBytes);
     }
-    return TextStream(std::move(stops));
+    return TextStream(options.stops, options.is_chat && text.answers_start_with_space, splitter);
   });
-}
-
-void add_parts(const ReasoningSplitter::Parts& parts, Completion::Piece& piece) {
-  piece.reasoning += parts.reasoning;
-  piece.text += parts.text;
 }
 
 }  // namespace
@@ -42,18 +42,17 @@ void Completion::Piece::append(const Piece& next) {
   finish = next.finish;
 }
 
-Completion::Completion(Engine& engine, const Tokenizer& tokenizer, std::vector<TokenId> prompt,
+Completion::Completion(Engine& engine, const TextModel& text, std::vector<TokenId> prompt,
                        CompletionOptions options)
-    : tokenizer_(tokenizer),
+    : tokenizer_(text.tokenizer),
       prompt_(std::move(prompt)),
-      text_(stream_until(std::move(options.stops))) {
+      text_(stream_for(text, prompt_, options)) {
   check_prompt(prompt_, engine.limits());
   blaming("stop_token_ids", [&] {
     CompletionOptions::check_stop_count(options.stop_ids.size());
     for (const TokenId id : options.stop_ids) check_token("the stop token", id, engine.limits());
   });
-  if (options.splits_reasoning) reasoning_.emplace(tokenizer, prompt_);
-  const auto is_end = [&tokenizer, ids = options.stop_ids,
+  const auto is_end = [&tokenizer = tokenizer_, ids = options.stop_ids,
                        heeds = !options.ignore_eos](TokenId id) {
     return (heeds && tokenizer.is_end(id)) || std::ranges::count(ids, id) > 0;
   };
@@ -68,19 +67,22 @@ Completion::Piece Completion::next(std::chrono::milliseconds timeout) {
   Piece piece{.logprobs = std::move(update.logprobs),
               .prompt_logprobs = std::move(update.prompt_logprobs),
               .finish = update.finish};
+  AnswerParts parts;
   for (const TokenId token : update.tokens) {
     piece.tokens.push_back(token);
-    add_text(text_.push(reasoning_ ? reasoning_->piece(token) : tokenizer_.piece(token)), piece);
+    const std::string_view bytes = tokenizer_.piece(token);
+    parts += bytes.empty() ? text_.push_control(tokenizer_.control_name(token)) : text_.push(bytes);
     if (text_.stopped()) break;
   }
   completion_tokens_ += piece.tokens.size();
   piece.logprobs.resize(std::min(piece.logprobs.size(), piece.tokens.size()));
-  if (piece.finish && !text_.stopped()) add_text(text_.finish(), piece);
+  if (piece.finish || text_.stopped()) parts += text_.finish();
   if (text_.stopped()) {
     generation_->cancel();
     piece.finish = FinishReason::kStop;
   }
-  if (piece.finish && reasoning_) add_parts(reasoning_->finish(), piece);
+  piece.reasoning = std::move(parts.reasoning);
+  piece.text = std::move(parts.text);
   finish_ = piece.finish;
   return piece;
 }
@@ -92,12 +94,6 @@ Generation::Update Completion::wait(std::chrono::milliseconds timeout) {
     failure_ = error.code();
     throw;
   }
-}
-
-void Completion::add_text(std::string_view text, Piece& piece) {
-  add_parts(
-      reasoning_ ? reasoning_->push(text) : ReasoningSplitter::Parts{.text = std::string(text)},
-      piece);
 }
 
 }  // namespace hearth

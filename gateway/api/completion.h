@@ -5,9 +5,8 @@
 #include <vector>
 
 #include "gateway/engine/engine.h"
-#include "gateway/text/reasoning.h"
+#include "gateway/text/text_model.h"
 #include "gateway/text/text_stream.h"
-#include "gateway/text/tokenizer.h"
 
 namespace hearth {
 
@@ -26,14 +25,15 @@ struct CompletionOptions {
   bool ignore_eos = false;
   std::optional<size_t> logprobs;
   std::optional<size_t> prompt_logprobs;
-  bool splits_reasoning = false;
-  std::string client;  // These three as in Request.
+  bool is_chat = false;           // The prompt ends where an assistant's answer begins.
+  bool splits_reasoning = false;  // Otherwise it is part of the text, with its tags.
+  std::string client;             // These three as in Request.
   CallerHooks hooks;
   size_t tenant = 0;
 };
 
 // A request to the engine, read as text. Destroying it cancels the request. Borrows the
-// tokenizer, which must outlive the engine. Not thread-safe.
+// text model, which must outlive the engine. Not thread-safe.
 class Completion {
  public:
   struct Piece {
@@ -49,7 +49,7 @@ class Completion {
   };
 
   // Throws bad input for a request that is wrong, and kExhausted if the queue is full.
-  Completion(Engine& engine, const Tokenizer& tokenizer, std::vector<TokenId> prompt,
+  Completion(Engine& engine, const TextModel& text, std::vector<TokenId> prompt,
              CompletionOptions options);
   Completion(const Completion&) = delete;
   Completion& operator=(const Completion&) = delete;
@@ -70,12 +70,10 @@ class Completion {
 
  private:
   Generation::Update wait(std::chrono::milliseconds timeout);
-  void add_text(std::string_view text, Piece& piece);
 
   const Tokenizer& tokenizer_;
   std::vector<TokenId> prompt_;
   TextStream text_;
-  std::optional<ReasoningSplitter> reasoning_;
   size_t completion_tokens_ = 0;
   Expense expense_;
   std::optional<FinishReason> finish_;

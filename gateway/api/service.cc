@@ -33,7 +33,7 @@ std::vector<TokenId> Service::encode_prompt(Query& query) {
     bytes += sizeof(message) + message.content.size();
   }
   const TextModel& text = model().text;
-  query.options.splits_reasoning = text.chat.knows_reasoning();
+  query.options.is_chat = query.options.splits_reasoning = true;
   const auto turn = turn_to_encode(bytes);
   return text.chat.encode(text.tokenizer, messages, arguments);
 }
@@ -84,7 +84,7 @@ std::unique_ptr<Service::Call> Service::begin(Query query) {
   try {
     // NOLINTNEXTLINE(modernize-make-unique): a Completion cannot be moved into place.
     return std::unique_ptr<Call>(new Call{*this, std::move(ticket),
-                                          Completion(served.loaded.engine(), served.text.tokenizer,
+                                          Completion(served.loaded.engine(), served.text,
                                                      std::move(prompt), std::move(query.options))});
   } catch (const Error& error) {
     const std::lock_guard lock(mutex_);

@@ -44,7 +44,7 @@ struct Conversation {
 
 struct Query {
   std::variant<std::string, std::vector<TokenId>, Conversation> prompt;
-  CompletionOptions options;  // The service decides `splits_reasoning`, `client` and `tenant`.
+  CompletionOptions options;  // The service decides what follows from the rest of the query.
   size_t key = 0;             // From ApiKeys::identify(). Requests take turns by these three.
   std::string host;
   std::string user;

@@ -22,6 +22,8 @@ class Dialogue {
     if (raw_ && !arguments.raw) log::info("the model has no chat template; it will continue text");
   }
 
+  bool is_chat() const { return !raw_; }
+
   // The conversation so far, and then these words.
   std::vector<TokenId> prompt_for(const std::string& words) const {
     if (words.empty()) bad_input("the prompt is empty");
@@ -50,10 +52,10 @@ class Dialogue {
 };
 
 // Prints the answer as it comes or, with --json, as one line at the end.
-std::string answer_prompt(LoadedModel& model, const Tokenizer& tokenizer,
+std::string answer_prompt(LoadedModel& model, const TextModel& text,
                           const std::vector<TokenId>& prompt, const CompletionOptions& options,
                           bool json) {
-  Completion completion(model.engine(), tokenizer, prompt, options);
+  Completion completion(model.engine(), text, prompt, options);
   Completion::Piece answer;
   try {
     while (!answer.finish) {
@@ -109,8 +111,10 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
 
   LoadedModel model(options, opened, {.policy = {.reuses_prefixes = true}});
   log::info("{}", model.plan().summary());
+  CompletionOptions completion = arguments.completion;
+  completion.is_chat = conversation.is_chat();
   const auto answer = [&](const std::vector<TokenId>& tokens) {
-    return answer_prompt(model, text.tokenizer, tokens, arguments.completion, common.json);
+    return answer_prompt(model, text, tokens, completion, common.json);
   };
   if (words) {
     answer(prompt);

@@ -9,7 +9,6 @@
 #include "gateway/text/jinja/call.h"
 #include "gateway/text/jinja/json.h"
 #include "gateway/text/jinja/template.h"
-#include "gateway/text/reasoning.h"
 #include "gateway/text/unicode.h"
 
 namespace hearth {
@@ -35,10 +34,13 @@ Value list_messages(std::span<const ChatMessage> messages) {
   jinja::Budget budget;
   jinja::Items items;
   for (const ChatMessage& message : messages) {
-    items.push_back(
-        Value::dict({{text_value("role"), text_value(message.role)},
-                     {text_value("content"), text_value(message.content, Origin::kInput)}},
-                    budget));
+    Members members = {{text_value("role"), text_value(message.role)},
+                       {text_value("content"), text_value(message.content, Origin::kInput)}};
+    for (const char* key : {"reasoning_content", "reasoning", "thinking"}) {
+      if (message.reasoning.empty()) break;
+      members.emplace_back(text_value(key), text_value(message.reasoning, Origin::kInput));
+    }
+    items.push_back(Value::dict(std::move(members), budget));
   }
   return Value::sequence(jinja::Kind::kList, std::move(items), budget);
 }
@@ -108,8 +110,6 @@ void open_once(std::span<const TokenId> opening, std::vector<TokenId>& ids) {
 }  // namespace
 
 ChatFormat::ChatFormat(std::string_view source, ChatTokens tokens) : tokens_(std::move(tokens)) {
-  knows_reasoning_ = source.find(kReasoningStart) != std::string_view::npos ||
-                     source.find(kReasoningEnd) != std::string_view::npos;
   // Templates tend to drop a message whose role they do not know.
   for (const std::string_view role : {"developer", "function", "ipython"}) {
     if (source.find(fmt::format("'{}'", role)) != std::string_view::npos ||

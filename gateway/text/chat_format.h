@@ -19,6 +19,7 @@ class Text;
 struct ChatMessage {
   std::string role;
   std::string content;
+  std::string reasoning;  // What an assistant thought first.
 };
 
 // What a template needs to know of its model.
@@ -38,9 +39,6 @@ class ChatFormat {
 
   // Whether there is a template, usable or not.
   bool has_template() const { return template_ != nullptr || !fault_.empty(); }
-
-  // Whether the template knows the tags of ReasoningSplitter.
-  bool knows_reasoning() const { return knows_reasoning_; }
 
   // Why that trial failed, or empty.
   const std::string& fault() const { return fault_; }
@@ -65,7 +63,6 @@ class ChatFormat {
   ChatTokens tokens_;
   std::vector<std::string_view> roles_ = {"system", "user", "assistant", "tool"};
   std::string fault_;
-  bool knows_reasoning_ = false;
 };
 
 }  // namespace hearth

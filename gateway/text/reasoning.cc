@@ -7,67 +7,52 @@
 namespace hearth {
 namespace {
 
-TokenId single_token(const Tokenizer& tokenizer, std::string_view tag) {
-  const std::vector<TokenId> ids = tokenizer.encode(tag, {.add_special = false});
-  // Only a control token needs telling apart. The unknown token is one too, but stands for any
-  // text.
-  const bool control = ids.size() == 1 && tokenizer.piece(ids[0]).empty() &&
-                       ids != tokenizer.encode(tag, {false, false});
-  return control ? ids[0] : -1;
-}
-
-// Without an end that may be the start of the closing tag.
-std::string_view before_possible_tag(std::string_view text) {
-  const size_t start = text.rfind(kReasoningEnd[0]);
-  const bool may_be =
-      start != std::string_view::npos && kReasoningEnd.starts_with(text.substr(start));
-  return may_be ? text.substr(0, start) : text;
+// Without an end that may be the start of `tag`.
+std::string_view before_possible(std::string_view tag, std::string_view text) {
+  size_t start = text.size() - std::min(text.size(), tag.size());
+  while (!tag.starts_with(text.substr(start))) ++start;
+  return text.substr(0, start);
 }
 
 }  // namespace
 
-ReasoningSplitter::ReasoningSplitter(const Tokenizer& tokenizer, std::span<const TokenId> prompt)
-    : tokenizer_(tokenizer),
-      start_token_(single_token(tokenizer, kReasoningStart)),
-      end_token_(single_token(tokenizer, kReasoningEnd)) {
-  constexpr size_t kTailTokens = 16;
+ReasoningSplitter::ReasoningSplitter(ReasoningTags tags, const Tokenizer& tokenizer,
+                                     std::span<const TokenId> prompt)
+    : tags_(std::move(tags)) {
+  constexpr size_t kSpaceTokens = 16;
   std::string tail;
-  for (const TokenId token : prompt.last(std::min(prompt.size(), kTailTokens))) {
-    tail += piece(token).empty() ? "." : piece(token);  // A marker ends the turn that had the tag.
+  for (const TokenId token :
+       prompt.last(std::min(prompt.size(), tags_.start.size() + kSpaceTokens))) {
+    const std::string_view piece = tokenizer.piece(token);
+    tail += piece.empty() ? "." : piece;  // A marker ends the turn that had the tag.
   }
   tail.erase(tail.find_last_not_of(" \t\r\n") + 1);
-  if (tail.ends_with(kReasoningStart)) place_ = Place::kAfterStartTag;
+  if (tail.ends_with(tags_.start)) place_ = Place::kAfterStartTag;
 }
 
-std::string_view ReasoningSplitter::piece(TokenId token) const {
-  return token == start_token_ ? kReasoningStart
-         : token == end_token_ ? kReasoningEnd
-                               : tokenizer_.piece(token);
-}
-
-ReasoningSplitter::Parts ReasoningSplitter::push(std::string_view text) {
+AnswerParts ReasoningSplitter::push(std::string_view text) {
   held_ += text;
   std::string_view rest = held_;
   const auto pass_space = [&](Place next) {
     rest = trim_left(rest);
     if (!rest.empty()) place_ = next;
   };
-  Parts parts;
+  AnswerParts parts;
   if (place_ == Place::kStart) {
     const std::string_view start = trim_left(rest);
-    if (start.starts_with(kReasoningStart)) {
-      rest = start.substr(kReasoningStart.size());
+    if (start.starts_with(tags_.start)) {
+      rest = start.substr(tags_.start.size());
       place_ = Place::kAfterStartTag;
-    } else if (!kReasoningStart.starts_with(start)) {
+    } else if (!tags_.start.starts_with(start)) {
       place_ = Place::kText;
     }
   }
   if (place_ == Place::kAfterStartTag) pass_space(Place::kReasoning);
   if (place_ == Place::kReasoning) {
-    const size_t end = rest.find(kReasoningEnd);
+    const size_t end = rest.find(tags_.end);
     const bool ends = end != std::string_view::npos;
-    parts.reasoning = trim_right(ends ? rest.substr(0, end) : before_possible_tag(rest));
-    rest.remove_prefix(ends ? end + kReasoningEnd.size() : parts.reasoning.size());
+    parts.reasoning = trim_right(ends ? rest.substr(0, end) : before_possible(tags_.end, rest));
+    rest.remove_prefix(ends ? end + tags_.end.size() : parts.reasoning.size());
     if (ends) place_ = Place::kAfterEndTag;
   }
   if (place_ == Place::kAfterEndTag) pass_space(Place::kText);
@@ -76,8 +61,8 @@ ReasoningSplitter::Parts ReasoningSplitter::push(std::string_view text) {
   return parts;
 }
 
-ReasoningSplitter::Parts ReasoningSplitter::finish() {
-  Parts parts;
+AnswerParts ReasoningSplitter::finish() {
+  AnswerParts parts;
   (place_ == Place::kReasoning ? parts.reasoning : parts.text) = std::exchange(held_, {});
   return parts;
 }

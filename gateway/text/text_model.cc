@@ -1,10 +1,12 @@
 #include "gateway/text/text_model.h"
 
+#include <algorithm>
 #include <system_error>
 #include <utility>
 
 #include "common/base/error.h"
 #include "common/model/gguf.h"
+#include "gateway/text/answer_layout.h"
 #include "gateway/text/folder_spec.h"
 #include "gateway/text/gguf_spec.h"
 #include "gateway/text/turn_markers.h"
@@ -23,6 +25,14 @@ ChatTokens chat_tokens(const TextSpec& spec) {
   return tokens;
 }
 
+// So that text which is not split still shows where the reasoning ends.
+void show_tags(const ReasoningTags& tags, TokenizerSpec& spec) {
+  for (const AddedToken& token : spec.added) {
+    const bool is_tag = tags.start.starts_with(token.text) || tags.end == token.text;
+    if (is_tag && std::ranges::count(spec.ends, token.id) == 0) spec.shown.push_back(token.id);
+  }
+}
+
 TextModel build_text_model(TextSpec spec, const std::filesystem::path& model,
                            const std::optional<ChatTemplateFile>& replacement) {
   const ChatTokens tokens = chat_tokens(spec);
@@ -39,8 +49,13 @@ TextModel build_text_model(TextSpec spec, const std::filesystem::path& model,
       bad_input("the chat template {} cannot be rendered: {}", replacement->name, chat.fault());
     }
   }
+  std::optional<ReasoningTags> tags = find_reasoning_tags(
+      chat, replacement ? replacement->source : spec.chat_template.value_or(""), spec.tokenizer);
+  if (tags) show_tags(*tags, spec.tokenizer);
   try {
-    return {Tokenizer(std::move(spec.tokenizer)), std::move(chat)};
+    Tokenizer tokenizer(std::move(spec.tokenizer));
+    const bool spaced = tokenizer.adds_leading_space() || puts_space_before_answers(chat);
+    return {std::move(tokenizer), std::move(chat), std::move(tags), spaced};
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", model.string(), error.what());
   }

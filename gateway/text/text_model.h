@@ -5,6 +5,7 @@
 #include <string>
 
 #include "gateway/text/chat_format.h"
+#include "gateway/text/reasoning.h"
 #include "gateway/text/tokenizer.h"
 
 namespace hearth {
@@ -15,6 +16,8 @@ struct Gguf;
 struct TextModel {
   Tokenizer tokenizer;
   ChatFormat chat;
+  std::optional<ReasoningTags> reasoning_tags;
+  bool answers_start_with_space = false;  // The tokenizer or the template puts it there.
 };
 
 // A template to use in place of the model's own.

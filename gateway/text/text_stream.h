@@ -1,46 +1,43 @@
 #pragma once
 
-#include <cstddef>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "gateway/text/reasoning.h"
+#include "gateway/text/stop_finder.h"
 
 namespace hearth {
 
-// Turns generated pieces into text that is safe to send: valid UTF-8, and nothing from the
-// earliest stop string on. One per sequence; not thread-safe.
+// Turns generated pieces into text that is safe to send: valid UTF-8, with the reasoning apart, and
+// nothing of the answer from the earliest stop string on. One per sequence; not thread-safe.
 class TextStream {
  public:
-  // A stop string that is empty or not UTF-8 is bad input.
-  explicit TextStream(std::vector<std::string> stops);
+  // A stop string that is empty or not UTF-8 is bad input. With `drops_leading_space`, one space at
+  // the start belongs to the layout of the turn, and not to the answer.
+  explicit TextStream(std::span<const std::string> stops, bool drops_leading_space = false,
+                      std::optional<ReasoningSplitter> splitter = std::nullopt);
 
-  // Holds back an unfinished character, and a suffix that might begin a stop string. Invalid
-  // bytes become U+FFFD.
-  std::string push(std::string_view piece);
+  // Holds back an unfinished character, and what might begin a tag or a stop string. Invalid bytes
+  // become U+FFFD.
+  AnswerParts push(std::string_view piece);
+  // A control token adds no text, but a stop string may name it.
+  AnswerParts push_control(std::string_view name);
 
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return stops_.stopped(); }
 
-  // What was held back. A cut character becomes U+FFFD.
-  std::string finish();
+  // What was held back. A cut character becomes U+FFFD. Call it last.
+  AnswerParts finish();
 
  private:
-  // Knuth-Morris-Pratt, so that a long stop string costs no more per byte than a short one.
-  struct Stop {
-    explicit Stop(std::string stop);
-    size_t advance(size_t length, char byte) const;
+  AnswerParts split(std::string_view characters);
+  AnswerParts cut_at_stop(AnswerParts parts);
 
-    std::string text;
-    std::vector<size_t> borders;  // [n]: the longest proper prefix of n bytes that also ends them.
-    size_t matched = 0;           // How much of `text` ends the stream so far.
-  };
-
-  // Searches `held_` from `start` on, and removes and returns what is now safe.
-  std::string release(size_t start);
-
-  std::vector<Stop> stops_;
-  std::string held_;
   std::string unfinished_;
-  bool stopped_ = false;
+  bool drops_leading_space_;
+  std::optional<ReasoningSplitter> splitter_;
+  StopFinder stops_;
 };
 
 }  // namespace hearth

@@ -69,6 +69,9 @@ class Tokenizer::Tables {
     for (size_t id = 0; id < count; ++id) pieces_.push_back(spell(static_cast<TokenId>(id)));
     ends_run_.resize(count);
     for (const AddedToken& token : spec_.added) index_added(token);
+    for (const TokenId id : spec_.shown) {
+      if (is_control(id)) pieces_[id] = spec_.vocabulary.tokens[id].text;
+    }
   }
   Tables(const Tables&) = delete;
   Tables& operator=(const Tables&) = delete;
@@ -127,13 +130,8 @@ class Tokenizer::Tables {
     return text;
   }
 
- private:
   bool is_control(TokenId id) const {
     return spec_.vocabulary.tokens[id].kind == Token::Kind::kControl;
-  }
-
-  bool has_space_marks() const {
-    return spec_.vocabulary.alphabet == Vocabulary::Alphabet::kCharacters;
   }
 
   // Where a space is added only to runs that lack one, a later run's is more likely the writer's.
@@ -141,6 +139,11 @@ class Tokenizer::Tables {
     return spec_.normalization.prepends_mark ||
            (is_first_run && spec_.splitting.marks_spaces &&
             spec_.splitting.leading_space != Splitting::LeadingSpace::kNever);
+  }
+
+ private:
+  bool has_space_marks() const {
+    return spec_.vocabulary.alphabet == Vocabulary::Alphabet::kCharacters;
   }
 
   std::string spell(TokenId id) const {
@@ -205,6 +208,13 @@ std::string_view Tokenizer::piece(TokenId id) const {
   if (id < 0 || static_cast<size_t>(id) >= size()) return {};
   return tables_->pieces()[id];
 }
+
+std::string_view Tokenizer::control_name(TokenId id) const {
+  if (id < 0 || static_cast<size_t>(id) >= size() || !tables_->is_control(id)) return {};
+  return tables_->spec().vocabulary.tokens[id].text;
+}
+
+bool Tokenizer::adds_leading_space() const { return tables_->adds_leading_space(true); }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids) const {
   for (const TokenId id : ids) {

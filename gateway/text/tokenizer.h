@@ -38,9 +38,15 @@ class Tokenizer {
   std::vector<TokenId> encode_parts(std::span<const PromptPart> parts) const;
 
   // The bytes that a token adds to the output, which may be part of a character. Empty for
-  // control tokens, and for ids past the vocabulary, since embedding tables are often padded.
-  // The view lives as long as the tokenizer.
+  // control tokens other than reasoning tags, and for ids past the vocabulary, since embedding
+  // tables are often padded. The view lives as long as the tokenizer.
   std::string_view piece(TokenId id) const;
+
+  // As a prompt would write it. Empty for any other token. The view lives as long as the tokenizer.
+  std::string_view control_name(TokenId id) const;
+
+  // Whether `encode` puts a space before a text, which `decode` takes off again.
+  bool adds_leading_space() const;
 
   // Valid UTF-8, without control tokens and without the spaces that `encode` puts before a text.
   // An id out of range is bad input.

@@ -107,6 +107,7 @@ struct TokenizerSpec {
   std::vector<TokenId> prefix;  // What `add_special` puts around a text.
   std::vector<TokenId> suffix;
   std::vector<TokenId> ends;
+  std::vector<TokenId> shown;  // These add their text to the output even as control tokens.
 };
 
 struct TextSpec {

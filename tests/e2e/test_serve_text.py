@@ -3,9 +3,12 @@
 import json
 
 import pytest
+from tokenizers import Tokenizer, decoders, models, normalizers
 
+from support.model_folder import write_folder
+from support.programs import hearth_json
 from support.protos import api, raises_status
-from support.scripted_model import ScriptedModel
+from support.scripted_model import CUE_TEMPLATE, Control, ScriptedModel, table_model
 from support.server import content, joined
 from support.tiny_tokenizer import END_OF_TEXT, encode
 
@@ -19,6 +22,8 @@ SCRIPTS = {
     "P": ["<th", "ink>s", "o <", "b></t", "hink", ">y", "es"],
     "M": ["well ", "<think>", "so", "</think>", "yes"],
     "H": ["<th", "ing>"],
+    "T": ["a", Control("<|turn|>"), "user", "b"],
+    "W": ["<think>", "a;b", "</think>", "7", ";", "8"],
     "\n": ["so", "</think>", "yes"],
 }
 TEMPLATE = (
@@ -75,6 +80,9 @@ def chat(cue, **arguments):
         ("S", {"stop": ["ENDING", " b and"]}, "a END b", 3, STOP),
         ("S", {"stop": ["Sa"]}, "a END b", 3, STOP),
         ("L", {"stop": ["\n"]}, "!", 1, STOP),
+        ("T", {"stop": ["<|turn|>"]}, "a", 2, STOP),
+        ("T", {"stop": ["<|turn|>user"]}, "a", 3, STOP),
+        ("T", {"stop": ["<|turn|>system"]}, "auserb", 4, STOP),
     ],
     ids=ascii,
 )
@@ -130,6 +138,7 @@ def test_the_templates_rejection_is_the_refusal(server):
         (chat("R") | {"max_tokens": 2}, "so", ""),
         (chat("P") | {"max_tokens": 4}, "so <b></t", ""),
         (chat("P") | {"max_tokens": 1}, "", "<th"),
+        (chat("W") | {"stop": [";"]}, "a;b", "7"),
         (chat("H"), "", "<thing>"),
         (chat("M"), "", "well <think>so</think>yes"),
         (chat("<think>S"), "", "a END b"),
@@ -143,6 +152,7 @@ def test_the_templates_rejection_is_the_refusal(server):
         "cut",
         "cut in the closing tag",
         "cut in the opening tag",
+        "a stop string in it",
         "another tag",
         "not at the start",
         "a user's tag",
@@ -158,3 +168,47 @@ def test_tags_are_text_if_the_template_does_not_know_them(serve, tmp_path):
     server = serve(path=ScriptedModel(tmp_path / "model.gguf", SCRIPTS).path, context=64)
     answer = server.generate(**chat("P"), ignore_eos=False)
     assert (answer.reasoning, answer.text) == ("", "<think>so <b></think>yes")
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "mention"),
+    [
+        ("[THINK]", "[/THINK]", "{% set last = messages[-1].content.split('[/THINK]')[-1] %}"),
+        ("<|START_THINKING|>", "<|END_THINKING|>", "{% set opening = '<|START_THINKING|>' %}"),
+        ("<|channel>", "<channel|>", "{% set opening = '<|channel>thought' %}"),
+        ("<|muse|>", "<|say|>", None),
+        ("<seed:think>", "</seed:think>", ""),
+    ],
+)
+def test_reasoning_between_other_control_tokens(serve, tmp_path, start, end, mention):
+    around = "{% if message.thinking %}" + start + "{{ message.thinking }}" + end + "{% endif %}{{"
+    template = CUE_TEMPLATE.replace("{{", around) if mention is None else mention + CUE_TEMPLATE
+    opening = [Control(start), *["thought"] * ("channel" in start)]
+    script = {"Q": [*opening, "\nso", Control(end), "yes"]}
+    server = serve(path=ScriptedModel(tmp_path / "model.gguf", script, template).path, context=64)
+    answer = server.generate(**chat("Q"), ignore_eos=False)
+    assert (answer.reasoning, answer.text) == ("so", "yes")
+    assert server.generate(prompt="Q", ignore_eos=False).text == "".join(script["Q"])
+
+
+def test_a_chat_answer_loses_the_space_that_its_tokenizer_adds(serve, tmp_path):
+    words = ["</s>", "<unk>", "▁", "Q", "▁Q", "▁Yes", "."]
+    tokenizer = Tokenizer(models.BPE({word: i for i, word in enumerate(words)}, [("▁", "Q")]))
+    marks = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    tokenizer.normalizer = normalizers.Sequence(marks)
+    spaces = [decoders.Replace("▁", " "), decoders.Fuse(), decoders.Strip(" ", left=1)]
+    tokenizer.decoder = decoders.Sequence(spaces)
+    folder = write_folder(tmp_path / "model", table_model({4: 5, 5: 6, 6: END_OF_TEXT}, 32))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "chat_template.jinja").write_text("{{ messages[-1].content }}")
+    server = serve(path=folder, context=64)
+    assert server.generate(**chat("Q"), ignore_eos=False).text == tokenizer.decode([5, 6]) == "Yes."
+    assert server.generate(prompt="Q", ignore_eos=False).text == " Yes."
+    assert hearth_json("run", folder, "-p", "Q")["text"] == "Yes."
+
+
+def test_it_also_loses_one_that_its_template_adds(tmp_path):
+    template = "{% for turn in messages %}{{ turn.content }}{{ ' ' * (not loop.last) }}{% endfor %}"
+    for source, expected in ((template, "Yes"), (CUE_TEMPLATE, " Yes")):
+        path = ScriptedModel(tmp_path / "model.gguf", {"Q": [" Yes"], "a": []}, source).path
+        assert hearth_json("run", path, "-p", "Q")["text"] == expected

@@ -26,11 +26,15 @@ def spell(piece):
     return "".join(SPELLING[byte] for byte in (piece.encode() if isinstance(piece, str) else piece))
 
 
+class Control(str):
+    """A piece that becomes a control token."""
+
+
 def write_with_pieces(path, model, pieces, template=CUE_TEMPLATE):
     """Puts `pieces` after the tiny vocabulary. No merge leads to them."""
-    tokens = TOKENS + [spell(piece) for piece in pieces]
-    kinds = [gguf.TokenType.CONTROL] * len(CONTROL_TOKENS)
-    kinds += [gguf.TokenType.NORMAL] * (len(tokens) - len(kinds))
+    tokens = TOKENS + [piece if isinstance(piece, Control) else spell(piece) for piece in pieces]
+    controls = {*CONTROL_TOKENS, *(piece for piece in pieces if isinstance(piece, Control))}
+    kinds = [gguf.TokenType["CONTROL" if text in controls else "NORMAL"] for text in tokens]
 
     def amend(writer):
         for key in ("ggml.tokens", "ggml.token_type", "chat_template"):

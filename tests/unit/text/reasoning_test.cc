@@ -21,14 +21,12 @@ TEST(Reasoning, IsTheSameHoweverTheTextIsCut) {
            {"Q<think>\n", "a<</think>b", "a<", "b"},
            {"Q<think>\n\n</think>\n\n", "a</think>b", "", "a</think>b"}}) {
     for (size_t size = 1; size <= each.answer.size(); ++size) {
-      ReasoningSplitter splitter(tokenizer, tokenizer.encode(each.prompt));
-      ReasoningSplitter::Parts all;
-      const auto add = [&all](const ReasoningSplitter::Parts& parts) {
-        all = {all.reasoning + parts.reasoning, all.text + parts.text};
-      };
-      for (size_t at = 0; at < each.answer.size(); at += size)
-        add(splitter.push(each.answer.substr(at, size)));
-      add(splitter.finish());
+      ReasoningSplitter splitter({"<think>", "</think>"}, tokenizer, tokenizer.encode(each.prompt));
+      AnswerParts all;
+      for (size_t at = 0; at < each.answer.size(); at += size) {
+        all += splitter.push(each.answer.substr(at, size));
+      }
+      all += splitter.finish();
       EXPECT_EQ(all.reasoning, each.reasoning) << each.answer << ", " << size;
       EXPECT_EQ(all.text, each.text) << each.answer << ", " << size;
     }
