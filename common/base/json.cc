@@ -94,19 +94,22 @@ Json parse_json_object(std::string_view text, std::string_view name) {
   }
 }
 
-Json read_json_object(const std::filesystem::path& path) {
-  constexpr size_t kMaxBytes = size_t{256} << 20;  // The largest tokenizer.json is about 35 MB.
-  const std::string text = read_as_utf8(path, kMaxBytes);
+Json parse_json_file(std::string_view text, std::string_view name) {
   // Zeros of the same length come first, so that an error names the file's own byte.
   const std::string strict = respell_numbers(text, [](const PythonNumber& number) {
     return fmt::format("{:^{}}", 0, number.word.size());
   });
-  Json value = parse_json_object(strict, path.string());
+  Json value = parse_json_object(strict, name);
   if (strict == text) return value;
   value = Json::parse(respell_numbers(
       text, [](const PythonNumber& number) { return Json(stand_in(number)).dump(); }));
   restore_numbers(value);
   return value;
+}
+
+Json read_json_object(const std::filesystem::path& path) {
+  constexpr size_t kMaxBytes = size_t{256} << 20;  // The largest tokenizer.json is about 35 MB.
+  return parse_json_file(read_as_utf8(path, kMaxBytes), path.native());
 }
 
 }  // namespace hearth

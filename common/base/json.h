@@ -13,8 +13,10 @@ using Json = nlohmann::json;
 // copies or prints it, is bad input. `name` is for the error.
 Json parse_json_object(std::string_view text, std::string_view name);
 
-// The same for a file, which may also hold the `NaN`, `Infinity` and `-Infinity` that Python
+// The same for a file's text, which may also hold the `NaN`, `Infinity` and `-Infinity` that Python
 // writes.
+Json parse_json_file(std::string_view text, std::string_view name);
+
 Json read_json_object(const std::filesystem::path& path);
 
 // Throws Json::exception for a negative number or a float, which get() would cast.

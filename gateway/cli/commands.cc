@@ -38,7 +38,7 @@ Model open_with_profile(const CommonArguments& common, WorkerOptions& options) {
 
 std::optional<ChatTemplateFile> read_chat_template_file(const CommonArguments& common) {
   if (!common.chat_template) return std::nullopt;
-  return ChatTemplateFile{*common.chat_template, read_text_file(*common.chat_template)};
+  return ChatTemplateFile::read(*common.chat_template);
 }
 
 std::string read_text_argument(const std::string& file) {

@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "common/base/error.h"
+#include "gateway/text/chat_template_file.h"
 #include "gateway/text/end_tokens.h"
 #include "gateway/text/json_field.h"
 #include "gateway/text/json_tokens.h"
@@ -65,14 +66,7 @@ std::optional<std::string> read_chat_template(const std::filesystem::path& folde
   const std::filesystem::path file = folder / "chat_template.jinja";
   if (has_entry(file)) return read_text_file(file);
   if (!setting.present()) return std::nullopt;
-  // With no default among several, there are templates but none to use.
-  if (setting.is_object()) return setting["default"].present() ? setting["default"].text() : "";
-  if (!setting.is_list()) return setting.text();
-  std::string source;
-  setting.for_each_item([&source](const JsonField& named) {
-    if (named["name"].text() == "default") source = named["template"].text();
-  });
-  return source;
+  return read_template_setting(setting);
 }
 
 std::map<std::string, std::string> read_special_texts(const std::filesystem::path& folder,

@@ -22,6 +22,12 @@ struct JsonField::Document {
 JsonField::JsonField(std::shared_ptr<const Document> document, const Json* value, std::string place)
     : document_(std::move(document)), value_(value), place_(std::move(place)) {}
 
+JsonField JsonField::parse(std::string_view text, const std::filesystem::path& path) {
+  const auto document =
+      std::make_shared<const Document>(path, parse_json_file(text, path.native()));
+  return {document, &document->root, ""};
+}
+
 JsonField JsonField::read(const std::filesystem::path& path) {
   const auto document = std::make_shared<const Document>(path, read_json_object(path));
   return {document, &document->root, ""};

@@ -17,6 +17,7 @@ namespace hearth {
 // alive.
 class JsonField {
  public:
+  static JsonField parse(std::string_view text, const std::filesystem::path& path);
   static JsonField read(const std::filesystem::path& path);
   static JsonField read_if_present(const std::filesystem::path& path);
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "gateway/text/chat_format.h"
+#include "gateway/text/chat_template_file.h"
 #include "gateway/text/reasoning.h"
 #include "gateway/text/tokenizer.h"
 
@@ -18,12 +19,6 @@ struct TextModel {
   ChatFormat chat;
   std::optional<ReasoningTags> reasoning_tags;
   bool answers_start_with_space = false;  // The tokenizer or the template puts it there.
-};
-
-// A template to use in place of the model's own.
-struct ChatTemplateFile {
-  std::string name;
-  std::string source;
 };
 
 // `model` is a GGUF file, which may hold only a vocabulary, or a Hugging Face folder. A tokenizer

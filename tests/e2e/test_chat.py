@@ -1,5 +1,8 @@
 """Chat templates and -m, on the command line."""
 
+import json
+import math
+
 import pytest
 
 from support.model_folder import write_folder
@@ -36,6 +39,35 @@ def test_a_file_replaces_the_template(model_file, questions, encoding):
     questions.write_text(QUESTIONS, encoding=encoding, newline="\r\n")
     result = hearth_json("run", model_file, "--chat-template", questions, "-p", " Why? ", "-n", 0)
     assert result["prompt_tokens"] == encode("Frage für <|endoftext|>: Why?\n")
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        {"chat_template": QUESTIONS, "model_max_length": math.inf},
+        {"chat_template": [{"name": "default", "template": QUESTIONS}]},
+        QUESTIONS,
+    ],
+    ids=["key", "list", "string"],
+)
+def test_a_template_in_json_is_taken_out(model_file, questions, wrapped):
+    questions.write_text(json.dumps(wrapped, indent=2))
+    result = hearth_json("run", model_file, "--chat-template", questions, "-p", "Why?", "-n", 0)
+    assert result["prompt_tokens"] == encode("Frage für <|endoftext|>: Why?\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "wrapping", "cause"),
+    [
+        ("other.json", '{"template": "%s"}', "chat_template is missing"),
+        ("comma.json", '{"chat_template": "%s",}', "not valid JSON"),
+        ("line.txt", '"chat_template": "%s",', "not valid JSON"),
+        ("model.yaml", "instruction_template: %s", "YAML"),
+    ],
+)
+def test_other_wrappings_never_reach_the_prompt(model_file, tmp_path, name, wrapping, cause):
+    (path := tmp_path / name).write_text(wrapping % "{{ messages[0].content }}")
+    assert_refused(hearth("run", model_file, "--chat-template", path, "-p", "Hi"), path, cause)
 
 
 def test_a_model_whose_template_does_not_render(broken_model, questions):

@@ -1,0 +1,44 @@
+#include "gateway/text/chat_template_file.h"
+
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "gateway/text/json_field.h"
+#include "gateway/text/text_file.h"
+#include "gateway/text/unicode.h"
+
+namespace hearth {
+namespace {
+
+// Jinja takes any text, so the wrapping of a template would silently become part of every prompt.
+std::string unwrap_template(const std::string& text, const std::filesystem::path& path) {
+  if (path.extension() == ".yaml" || path.extension() == ".yml") {
+    bad_input("{} is YAML; save the template alone, as Jinja", path.string());
+  }
+  const std::string_view trimmed = trim_right(trim_left(text));
+  // A template's braces open a tag, an expression or a comment.
+  const bool is_object = trimmed.starts_with('{') && trimmed.find_first_of("%{#", 1) != 1;
+  if (is_object || trimmed.starts_with("\"chat_template\"")) {
+    return read_template_setting(JsonField::parse(text, path)["chat_template"]);
+  }
+  if (trimmed.starts_with('"') && Json::accept(trimmed)) return Json::parse(trimmed);
+  return text;
+}
+
+}  // namespace
+
+ChatTemplateFile ChatTemplateFile::read(const std::filesystem::path& path) {
+  return {path.string(), unwrap_template(read_text_file(path), path)};
+}
+
+std::string read_template_setting(const JsonField& setting) {
+  if (!setting.present()) setting.reject("is missing");
+  if (setting.is_object()) return setting["default"].present() ? setting["default"].text() : "";
+  if (!setting.is_list()) return setting.text();
+  std::string source;
+  setting.for_each_item([&source](const JsonField& named) {
+    if (named["name"].text() == "default") source = named["template"].text();
+  });
+  return source;
+}
+
+}  // namespace hearth
