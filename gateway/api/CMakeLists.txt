@@ -4,7 +4,7 @@ hearth_library(hearth_stats
   PRIVATE PkgConfig::PROMETHEUS)
 
 hearth_library(hearth_service
-  SOURCES access.cc completion.cc live_trace.cc service.cc
+  SOURCES access.cc completion.cc live_trace.cc sampling_defaults.cc service.cc
   PUBLIC hearth_stats hearth_text hearth_workers
   PRIVATE OpenSSL::Crypto)
 

@@ -5,16 +5,16 @@
 namespace hearth {
 namespace {
 
-SamplingOptions read_sampling(const v1::Sampling& message) {
-  SamplingOptions options{.logit_bias = {message.logit_bias().begin(), message.logit_bias().end()}};
+SamplingOptions read_sampling(const v1::Sampling& message, SamplingOptions options) {
+  for (const auto& bias : message.logit_bias()) options.logit_bias[bias.first] = bias.second;
   if (message.has_temperature()) options.temperature = message.temperature();
   if (message.has_top_k()) options.top_k = message.top_k();
   if (message.has_top_p()) options.top_p = message.top_p();
   if (message.has_seed()) options.seed = message.seed();
   if (message.has_repetition_penalty()) options.repetition_penalty = message.repetition_penalty();
-  options.min_p = message.min_p();
-  options.presence_penalty = message.presence_penalty();
-  options.frequency_penalty = message.frequency_penalty();
+  if (message.has_min_p()) options.min_p = message.min_p();
+  if (message.has_presence_penalty()) options.presence_penalty = message.presence_penalty();
+  if (message.has_frequency_penalty()) options.frequency_penalty = message.frequency_penalty();
   return options;
 }
 
@@ -91,7 +91,7 @@ void write_engine_stats(const EngineStats& stats, v1::Stats& message) {
 
 }  // namespace
 
-Query read_query(const v1::GenerateRequest& request) {
+Query read_query(const v1::GenerateRequest& request, const SamplingOptions& defaults) {
   const int given = int{!request.prompt().empty()} + int{!request.token_ids().empty()} +
                     int{!request.messages().empty()};
   if (given == 0) bad_input("the request is empty: give one of prompt, token_ids and messages");
@@ -100,7 +100,7 @@ Query read_query(const v1::GenerateRequest& request) {
   CompletionOptions::check_stop_count(request.stop_size());
   Query query{
       .prompt = request.prompt(),
-      .options = {.sampling = read_sampling(request.sampling()),
+      .options = {.sampling = read_sampling(request.sampling(), defaults),
                   .stops = {request.stop().begin(), request.stop().end()},
                   .stop_ids = {request.stop_token_ids().begin(), request.stop_token_ids().end()},
                   .ignore_eos = request.ignore_eos()},

@@ -13,7 +13,7 @@ class Stats;
 }  // namespace v1
 
 // A request with no prompt, or with several kinds, is bad input.
-Query read_query(const v1::GenerateRequest& request);
+Query read_query(const v1::GenerateRequest& request, const SamplingOptions& defaults);
 
 // `piece` is the completion's latest, or all of them joined.
 void write_response(const Completion::Piece& piece, const Completion& completion,

@@ -145,7 +145,8 @@ class InferenceService final : public StreamedInference {
         fail(ErrorCode::kExhausted, "the limit of {} calls in flight is reached; try again later",
              service_.limits().connections);
       }
-      Query query = read_query(receive<v1::GenerateRequest>(context, stream));
+      Query query =
+          read_query(receive<v1::GenerateRequest>(context, stream), service_.model().sampling);
       query.key = key;
       query.host = context.peer().substr(0, context.peer().rfind(':'));
       query.options.hooks.is_gone = [&context] { return context.IsCancelled(); };

@@ -20,6 +20,7 @@ namespace hearth {
 struct ServedModel {
   std::string name;
   TextModel text;
+  SamplingOptions sampling;  // For what a request leaves out.
   LoadedModel loaded;
 };
 

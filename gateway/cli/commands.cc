@@ -36,6 +36,13 @@ Model open_with_profile(const CommonArguments& common, WorkerOptions& options) {
   return model;
 }
 
+SamplingOptions choose_sampling(const CommonArguments& common, const ModelSource& source,
+                                const Model& model) {
+  return common.sampling.over(source.synthetic_shape.empty()
+                                  ? read_model_sampling(source.path, model.vocabulary)
+                                  : SamplingOptions());
+}
+
 std::optional<ChatTemplateFile> read_chat_template_file(const CommonArguments& common) {
   if (!common.chat_template) return std::nullopt;
   return ChatTemplateFile::read(*common.chat_template);

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "gateway/api/sampling_defaults.h"
 #include "gateway/api/service.h"
 #include "gateway/text/text_model.h"
 #include "gateway/tools/bench.h"
@@ -19,6 +20,7 @@ struct CommonArguments {
   std::optional<std::string> trace;          // Likewise.
   WorkerOptions workers;
   ProfileRequest profile;
+  SamplingFlags sampling;
   bool json = false;
 };
 
@@ -29,7 +31,8 @@ struct PromptArguments {
 
 struct RunArguments {
   PromptArguments prompt;
-  CompletionOptions completion;
+  CompletionOptions completion;  // Its sampling options come from the flags and the model.
+  uint64_t seed = kRandomSeed;
   std::optional<std::string> system;
   bool raw = false;
 };
@@ -87,6 +90,10 @@ WorkerOptions locate_either(const CommonArguments& common);
 
 // Opens the model that locate_model() found, and adds its profile to the options.
 Model open_with_profile(const CommonArguments& common, WorkerOptions& options);
+
+// The flags come first, then the model's own settings, then Hearth's.
+SamplingOptions choose_sampling(const CommonArguments& common, const ModelSource& source,
+                                const Model& model);
 
 // Nothing without --chat-template. Call it before a download, so that a wrong name fails at once.
 std::optional<ChatTemplateFile> read_chat_template_file(const CommonArguments& common);

@@ -69,10 +69,31 @@ void add_synthetic(CLI::App& app, CommonArguments& common) {
                  "or opt-175b");
 }
 
+void add_sampling(CLI::App& app, SamplingFlags& flags) {
+  const auto help = [](std::string_view text, auto fallback) {
+    return fmt::format("{} (default: the model's, or {})", text, fallback);
+  };
+  const SamplingOptions usual;
+  add_number(app, "--temp", flags.temperature, 0.0F, 100.0F,
+             help("Temperature; 0 is greedy", usual.temperature));
+  add_number<size_t>(app, "--top-k", flags.top_k, 0, kMostTokens,
+                     help("Keep this many tokens; 0 keeps all", usual.top_k));
+  add_number(app, "--top-p", flags.top_p, 0.0F, 1.0F,
+             help("Keep this much probability", usual.top_p));
+  add_number(app, "--min-p", flags.min_p, 0.0F, 1.0F,
+             help("Drop tokens below this share of the likeliest's probability", usual.min_p));
+  add_number(
+      app, "--repeat-penalty", flags.repetition_penalty, 0.001F, 1000.0F,
+      help("Makes tokens that have occurred less likely, if above 1", usual.repetition_penalty));
+  add_number(app, "--presence-penalty", flags.presence_penalty, -2.0F, 2.0F,
+             help("Taken off the logit of a token that the answer has", usual.presence_penalty));
+  add_number(app, "--frequency-penalty", flags.frequency_penalty, -2.0F, 2.0F,
+             help("Taken off it for each time", usual.frequency_penalty));
+}
+
 void add_run(CLI::App& parent, Arguments& arguments) {
   CLI::App& app = *parent.add_subcommand("run", "Answer a prompt or, with none, chat");
   RunArguments& run = arguments.run;
-  SamplingOptions& sampling = run.completion.sampling;
   add_model(app, arguments.common);
   add_prompt(app, run.prompt);
   CLI::Option* raw = app.add_flag("--raw", run.raw, "Continue the text, with no chat template");
@@ -82,17 +103,12 @@ void add_run(CLI::App& parent, Arguments& arguments) {
   add_chat_template(app, arguments.common)->excludes(raw);
   add_number<size_t>(app, "-n,--max-tokens", run.completion.max_tokens, 0, kMostTokens,
                      "The most tokens to generate (default: until the model stops)");
-  add_number(app, "--temp", sampling.temperature, 0.0F, 100.0F,
-             "Temperature; 0 is greedy (default 0.7)");
-  add_number<size_t>(app, "--top-k", sampling.top_k, 0, kMostTokens,
-                     "Keep this many tokens; 0 keeps all (default 40)");
-  add_number(app, "--top-p", sampling.top_p, 0.0F, 1.0F,
-             "Keep this much probability (default 0.95)");
-  add_number(app, "--min-p", sampling.min_p, 0.0F, 1.0F,
-             "Drop tokens below this share of the likeliest's probability (default 0)");
-  add_number(app, "--repeat-penalty", sampling.repetition_penalty, 0.001F, 1000.0F,
-             "Makes tokens that have occurred less likely, if above 1 (default 1)");
-  add_number<uint64_t>(app, "--seed", sampling.seed, 0, UINT64_MAX, "Makes sampling repeat");
+  add_sampling(app, arguments.common.sampling);
+  const auto set_seed = [&](const std::string& text) {
+    run.seed = text == "-1" ? kRandomSeed : parse_number<uint64_t>("--seed", text, 0, UINT64_MAX);
+  };
+  app.add_option_function<std::string>("--seed", set_seed, "Makes sampling repeat; -1 is random")
+      ->type_name("N");
   app.add_flag("--ignore-eos", run.completion.ignore_eos, "Go on past the model's end tokens");
   add_json(app, arguments.common);
   add_engine_options(app, arguments.common);
@@ -113,6 +129,7 @@ void add_serve(CLI::App& parent, Arguments& arguments) {
   CLI::Option* chain =
       add_file(app, "--tls-cert", serve.tls_chain, "A certificate chain in PEM, for both ports");
   chain->needs(add_file(app, "--tls-key", serve.tls_key, "Its private key")->needs(chain));
+  add_sampling(app, arguments.common.sampling);
   add_number<size_t>(app, "--parallel", serve.parallel, 1, kMaxSequences,
                      "Requests that run at once (default 8)");
   add_number<size_t>(

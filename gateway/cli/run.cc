@@ -108,11 +108,13 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
   const std::vector<TokenId> prompt = conversation.prompt_for(words.value_or("?"));
   if (words) check_prompt(prompt, {opened.vocabulary, options.context_for(opened)});
   text.chat.warn_of_fault();
+  CompletionOptions completion = arguments.completion;
+  completion.is_chat = conversation.is_chat();
+  completion.sampling = choose_sampling(common, options.source, opened);
+  completion.sampling.seed = arguments.seed;
 
   LoadedModel model(options, opened, {.policy = {.reuses_prefixes = true}});
   log::info("{}", model.plan().summary());
-  CompletionOptions completion = arguments.completion;
-  completion.is_chat = conversation.is_chat();
   const auto answer = [&](const std::vector<TokenId>& tokens) {
     return answer_prompt(model, text, tokens, completion, common.json);
   };

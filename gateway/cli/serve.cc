@@ -93,7 +93,8 @@ std::unique_ptr<ServedModel> load_served_model(const CommonArguments& common,
   try {
     // NOLINTNEXTLINE(modernize-make-unique): a LoadedModel cannot be moved into place.
     return std::unique_ptr<ServedModel>(new ServedModel{
-        name_of_model(common), std::move(text), LoadedModel(options, opened, engine, stop)});
+        name_of_model(common), std::move(text), choose_sampling(common, options.source, opened),
+        LoadedModel(options, opened, engine, stop)});
   } catch (const Error&) {
     if (stop.stop_requested()) return nullptr;
     throw;

@@ -22,31 +22,39 @@ bool penalizes(const SamplingOptions& options) {
 
 }  // namespace
 
+void SamplingOptions::check() const {
+  if (!std::isfinite(temperature) || temperature < 0) {
+    bad_field("temperature", "the temperature is {}; it must be 0 or more", temperature);
+  }
+  check_range("top_p", top_p, 0, 1);
+  check_range("min_p", min_p, 0, 1);
+  check_range("repetition_penalty", repetition_penalty, 0.001F, 1000);
+  check_range("presence_penalty", presence_penalty, -2, 2);
+  check_range("frequency_penalty", frequency_penalty, -2, 2);
+  for (const auto& [token, bias] : logit_bias) check_range("logit_bias", bias, -100, 100);
+}
+
 Sampler::Sampler(SamplingOptions options, std::span<const int32_t> prompt)
     : options_(std::move(options)),
-      random_(options_.seed ? *options_.seed : std::random_device()()) {
-  if (!std::isfinite(options_.temperature) || options_.temperature < 0) {
-    bad_field("temperature", "the temperature is {}; it must be 0 or more", options_.temperature);
-  }
-  check_range("top_p", options_.top_p, 0, 1);
-  check_range("min_p", options_.min_p, 0, 1);
-  check_range("repetition_penalty", options_.repetition_penalty, 0.001F, 1000);
-  check_range("presence_penalty", options_.presence_penalty, -2, 2);
-  check_range("frequency_penalty", options_.frequency_penalty, -2, 2);
-  for (const auto& [token, bias] : options_.logit_bias) check_range("logit_bias", bias, -100, 100);
+      random_(options_.seed == kRandomSeed ? std::random_device()() : options_.seed),
+      length_(prompt.size()) {
+  options_.check();
   if (options_.repetition_penalty == 1) return;
-  for (const int32_t token : prompt) seen_[token] = 0;
+  for (size_t i = 0; i < prompt.size(); ++i) seen_[prompt[i]].last_position = i;
 }
 
 std::span<const float> Sampler::adjust(std::span<const float> logits) {
   if (seen_.empty() && options_.logit_bias.empty()) return logits;
   adjusted_.assign(logits.begin(), logits.end());
   for (const auto& [token, bias] : options_.logit_bias) adjusted_[token] += bias;
-  for (const auto& [token, count] : seen_) {
+  for (const auto& [token, seen] : seen_) {
     float& logit = adjusted_[token];
-    logit = logit > 0 ? logit / options_.repetition_penalty : logit * options_.repetition_penalty;
-    if (count == 0) continue;
-    logit -= options_.presence_penalty + options_.frequency_penalty * static_cast<float>(count);
+    if (length_ - seen.last_position <= options_.repetition_window) {
+      logit = logit > 0 ? logit / options_.repetition_penalty : logit * options_.repetition_penalty;
+    }
+    if (seen.in_answer == 0) continue;
+    logit -=
+        options_.presence_penalty + options_.frequency_penalty * static_cast<float>(seen.in_answer);
   }
   return adjusted_;
 }
@@ -55,7 +63,8 @@ int32_t Sampler::sample(std::span<const float> logits) {
   logits = adjust(logits);
   const int32_t best = check_logits(logits);
   const int32_t token = options_.temperature == 0 ? best : draw(logits, best);
-  if (penalizes(options_)) ++seen_[token];
+  if (penalizes(options_)) seen_[token] = {seen_[token].in_answer + 1, length_};
+  ++length_;
   return token;
 }
 

@@ -11,17 +11,24 @@
 
 namespace hearth {
 
+// Clients of other local servers ask for a random seed with -1.
+inline constexpr uint64_t kRandomSeed = UINT64_MAX;
+
 // As in inference.proto, which also gives their order and their ranges.
 struct SamplingOptions {
   float temperature = 0.7F;  // 0 is greedy.
   size_t top_k = 40;         // 0 keeps all.
   float top_p = 0.95F;
-  std::optional<uint64_t> seed;  // Random if absent.
+  uint64_t seed = kRandomSeed;
   float min_p = 0;
   float repetition_penalty = 1;
   float presence_penalty = 0;
   float frequency_penalty = 0;
   std::map<int32_t, float> logit_bias;
+  size_t repetition_window = SIZE_MAX;  // The latest tokens, to which that penalty applies.
+
+  // A value out of range is bad input.
+  void check() const;
 };
 
 // Picks one sequence's tokens. Not thread-safe.
@@ -40,12 +47,18 @@ class Sampler {
     int32_t id;
   };
 
+  struct Occurrences {
+    size_t in_answer = 0;
+    size_t last_position = 0;
+  };
+
   std::span<const float> adjust(std::span<const float> logits);
   int32_t draw(std::span<const float> logits, int32_t best);
 
   SamplingOptions options_;
   Random random_;
-  std::map<int32_t, size_t> seen_;  // Under a penalty: how often the answer has had each token.
+  size_t length_;                        // Of the prompt and the answer so far.
+  std::map<int32_t, Occurrences> seen_;  // Kept only under a penalty.
   std::vector<float> adjusted_;
   std::vector<Candidate> candidates_;
 };

@@ -151,7 +151,8 @@ void Connection::begin_answer() {
     std::shared_ptr<Answer> answer;
     std::optional<Reply> refusal;
     try {
-      OpenAiRequest request = parse_openai_request(admission.endpoint, body->text);
+      OpenAiRequest request =
+          parse_openai_request(admission.endpoint, body->text, site.service.model().sampling);
       request.query.key = admission.key;
       request.query.host = peer;
       request.query.options.hooks.wake = [&site, weak] {

@@ -106,10 +106,9 @@ void read_completion(Fields& fields, OpenAiRequest& request) {
   }
 }
 
-std::map<int32_t, float> logit_bias_of(Fields& fields) {
-  std::map<int32_t, float> biases;
+void read_logit_bias(Fields& fields, std::map<int32_t, float>& biases) {
   const Json* object = fields.take("logit_bias");
-  if (object == nullptr) return biases;
+  if (object == nullptr) return;
   Fields values(*object, "logit_bias");
   for (const auto& [key, value] : object->get_ref<const Json::object_t&>()) {
     int32_t id = 0;
@@ -119,11 +118,9 @@ std::map<int32_t, float> logit_bias_of(Fields& fields) {
     }
     biases[id] = values.number(key, 0);
   }
-  return biases;
 }
 
-SamplingOptions sampling_of(Fields& fields) {
-  SamplingOptions sampling;
+SamplingOptions sampling_of(Fields& fields, SamplingOptions sampling) {
   sampling.temperature = fields.number("temperature", sampling.temperature);
   sampling.top_p = fields.number("top_p", sampling.top_p);
   sampling.min_p = fields.number("min_p", sampling.min_p);
@@ -135,14 +132,14 @@ SamplingOptions sampling_of(Fields& fields) {
   }
   if (const Json* seed = fields.take("seed")) {
     if (!seed->is_number_integer()) fields.reject("seed", "must be an integer of 64 bits");
-    sampling.seed = seed->get<uint64_t>();  // A negative one wraps around.
+    sampling.seed = seed->get<uint64_t>();  // It wraps around, so -1 is kRandomSeed.
   }
-  sampling.logit_bias = logit_bias_of(fields);
+  read_logit_bias(fields, sampling.logit_bias);
   return sampling;
 }
 
-CompletionOptions completion_options_of(Fields& fields) {
-  CompletionOptions options{.sampling = sampling_of(fields)};
+CompletionOptions completion_options_of(Fields& fields, const SamplingOptions& defaults) {
+  CompletionOptions options{.sampling = sampling_of(fields, defaults)};
   for (const std::string_view key : {"max_tokens", "max_completion_tokens"}) {
     const auto most = fields.integer(key, 0, std::numeric_limits<int64_t>::max());
     if (most) options.max_tokens = std::min(*most, kMostInt32);
@@ -190,11 +187,12 @@ void pass_harmless_options(Fields& fields) {
 
 }  // namespace
 
-OpenAiRequest parse_openai_request(Endpoint endpoint, std::string_view body) {
+OpenAiRequest parse_openai_request(Endpoint endpoint, std::string_view body,
+                                   const SamplingOptions& defaults) {
   const Json root = parse_body(body);
   Fields fields(root, "");
   OpenAiRequest request{.format = {.endpoint = endpoint}};
-  request.query.options = completion_options_of(fields);
+  request.query.options = completion_options_of(fields, defaults);
   request.query.user = fields.text("user").value_or("");
   read_streaming(fields, request.format);
   if (endpoint == Endpoint::kChat) {

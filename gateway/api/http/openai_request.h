@@ -25,6 +25,7 @@ struct OpenAiRequest {
 
 // What is malformed or not supported is bad input that names the field. Ranges that do not depend
 // on JSON are left to the service.
-OpenAiRequest parse_openai_request(Endpoint endpoint, std::string_view body);
+OpenAiRequest parse_openai_request(Endpoint endpoint, std::string_view body,
+                                   const SamplingOptions& defaults);
 
 }  // namespace hearth::http

@@ -61,7 +61,7 @@ TEST(Sampling, GreedyTakesTheFirstOfEquals) {
 }
 
 TEST(Sampling, ASeedRepeatsAndAnotherDiffers) {
-  const auto draws = [](std::optional<uint64_t> seed) {
+  const auto draws = [](uint64_t seed) {
     Sampler sampler({1, 0, 1, seed});
     std::vector<int32_t> tokens(20);
     for (int32_t& token : tokens) token = sampler.sample(std::vector<float>(100));
@@ -69,7 +69,7 @@ TEST(Sampling, ASeedRepeatsAndAnotherDiffers) {
   };
   EXPECT_EQ(draws(0), draws(0));
   EXPECT_NE(draws(0), draws(1));
-  EXPECT_NE(draws(std::nullopt), draws(std::nullopt));
+  EXPECT_NE(draws(kRandomSeed), draws(kRandomSeed));
 }
 
 TEST(Sampling, BadOptionsAndLogitsAreErrors) {
