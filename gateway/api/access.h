@@ -39,9 +39,13 @@ struct TlsIdentity {
   std::string key;
 };
 
+// Which requests may reuse each other's prompts. Reuse shows in an answer's counts and in its time.
+enum class PrefixSharing { kWithinClient, kWithinKey };
+
 struct Access {
   ApiKeys keys;
   std::optional<TlsIdentity> tls;
+  PrefixSharing prefix_sharing = PrefixSharing::kWithinClient;
 };
 
 }  // namespace hearth

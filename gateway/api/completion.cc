@@ -58,7 +58,7 @@ Completion::Completion(Engine& engine, const TextModel& text, std::vector<TokenI
   };
   generation_ = engine.submit({prompt_, options.max_tokens, std::move(options.sampling), is_end,
                                options.logprobs, options.prompt_logprobs, std::move(options.client),
-                               std::move(options.hooks), options.tenant});
+                               std::move(options.hooks), options.tenant, options.prefix_scope});
 }
 
 Completion::Piece Completion::next(std::chrono::milliseconds timeout) {

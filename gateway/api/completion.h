@@ -30,6 +30,7 @@ struct CompletionOptions {
   std::string client;             // These three as in Request.
   CallerHooks hooks;
   size_t tenant = 0;
+  uint64_t prefix_scope = 0;
 };
 
 // A request to the engine, read as text. Destroying it cancels the request. Borrows the

@@ -104,7 +104,8 @@ Query read_query(const v1::GenerateRequest& request, const SamplingOptions& defa
                   .stops = {request.stop().begin(), request.stop().end()},
                   .stop_ids = {request.stop_token_ids().begin(), request.stop_token_ids().end()},
                   .ignore_eos = request.ignore_eos()},
-      .user = request.user()};
+      .user = request.user(),
+      .prompt_cache_key = request.prompt_cache_key()};
   if (request.has_max_tokens()) query.options.max_tokens = request.max_tokens();
   if (request.has_logprobs()) query.options.logprobs = request.logprobs();
   if (request.has_prompt_logprobs()) query.options.prompt_logprobs = request.prompt_logprobs();

@@ -1,8 +1,20 @@
 #include "gateway/api/service.h"
 
+#include "common/base/digest.h"
 #include "gateway/engine/bad_field.h"
 
 namespace hearth {
+namespace {
+
+// A digest that a client cannot steer to another's, of 60 bits.
+uint64_t identify(size_t key, std::initializer_list<std::string_view> names) {
+  Digest digest;
+  digest.add(std::to_string(key));
+  for (const std::string_view name : names) digest.add(fmt::format(" {} ", name.size())).add(name);
+  return std::stoull(digest.finish().substr(0, 15), nullptr, 16);
+}
+
+}  // namespace
 
 // Encoding takes many times a text's size in memory, so long texts go one at a time.
 std::unique_lock<std::mutex> Service::turn_to_encode(size_t bytes) {
@@ -77,10 +89,12 @@ std::unique_ptr<Service::Call> Service::begin(Query query) {
     check_prompt(tokens, served.loaded.engine().limits());
     return tokens;
   });
-  query.options.client =
-      fmt::format("{} {} {}", query.key, query.host, std::hash<std::string>()(query.user));
-  // Or the time of an answer would tell of another key's prompts.
+  query.options.client = std::to_string(identify(query.key, {query.host, query.user}));
   query.options.tenant = query.key;
+  query.options.prefix_scope =
+      access_.prefix_sharing == PrefixSharing::kWithinKey
+          ? identify(query.key, {})
+          : identify(query.key, {query.host, query.user, query.prompt_cache_key});
   try {
     // NOLINTNEXTLINE(modernize-make-unique): a Completion cannot be moved into place.
     return std::unique_ptr<Call>(new Call{*this, std::move(ticket),

@@ -46,9 +46,10 @@ struct Conversation {
 struct Query {
   std::variant<std::string, std::vector<TokenId>, Conversation> prompt;
   CompletionOptions options;  // The service decides what follows from the rest of the query.
-  size_t key = 0;             // From ApiKeys::identify(). Requests take turns by these three.
-  std::string host;
+  size_t key = 0;             // From ApiKeys::identify().
+  std::string host;           // The client's address, without its port.
   std::string user;
+  std::string prompt_cache_key;
 };
 
 // What gRPC and HTTP share: the model, once it has loaded, and the calls in flight. Thread-safe.

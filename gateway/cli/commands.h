@@ -45,6 +45,7 @@ struct ServeArguments {
   size_t kv_tokens = 0;  // 0 for what memory allows.
   size_t max_waiting = Scheduler::Policy().max_waiting;
   bool no_prefix_cache = false;
+  bool share_prefixes = false;
   ServiceLimits limits;
   std::chrono::duration<double> drain_delay{0};
 };

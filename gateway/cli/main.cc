@@ -135,7 +135,10 @@ void add_serve(CLI::App& parent, Arguments& arguments) {
   add_number<size_t>(
       app, "--kv-tokens", serve.kv_tokens, 1, kMostTokens,
       "Size of the KV cache that they share (default: a context each, as memory allows)");
-  app.add_flag("--no-prefix-cache", serve.no_prefix_cache, "Compute every prompt whole");
+  app.add_flag("--share-prefixes", serve.share_prefixes,
+               "Let all clients of one API key reuse each other's prompts")
+      ->excludes(
+          app.add_flag("--no-prefix-cache", serve.no_prefix_cache, "Compute every prompt whole"));
   add_number<size_t>(app, "--max-waiting", serve.max_waiting, 0, 4096,
                      "Requests that may wait for their turn (default 256)");
   add_number<size_t>(app, "--max-connections", serve.limits.connections, 1, 16384,

@@ -62,6 +62,7 @@ void share_one_heap() {
 
 Access read_access(const ServeArguments& arguments) {
   Access access{ApiKeys::read(arguments.key_file)};
+  if (arguments.share_prefixes) access.prefix_sharing = PrefixSharing::kWithinKey;
   if (arguments.tls_chain)
     access.tls = TlsIdentity::read(*arguments.tls_chain, arguments.tls_key.value());
   return access;

@@ -32,14 +32,15 @@ struct Request {
   std::optional<size_t> prompt_logprobs;
   std::string client;  // Waiting requests take turns by this.
   CallerHooks hooks;
-  size_t tenant = 0;  // Requests share prefixes only within one.
+  size_t tenant = 0;          // Within a round, clients take turns by this.
+  uint64_t prefix_scope = 0;  // Requests share prefixes only within one. It is below 2^63.
 };
 
 enum class FinishReason { kStop, kLength };
 
 // What a request has cost so far.
 struct Expense {
-  size_t cached_tokens = 0;  // Of the prompt, not computed again.
+  size_t cached_tokens = 0;  // Of the prompt, in whole pages that were not computed again.
   double queue_seconds = 0;  // These three follow each other.
   double prefill_seconds = 0;
   double decode_seconds = 0;

@@ -12,9 +12,8 @@ KvPages::KvPages(size_t count) : pages_(count) {
 
 KvPages::Key KvPages::next_key(Tokens prompt, const Lease& lease) {
   const Tokens rest = prompt.subspan(lease.listed * kPageTokens);
-  return {
-      lease.listed > 0 ? lease.pages[lease.listed - 1] : -1 - static_cast<int64_t>(lease.tenant),
-      {rest.begin(), rest.begin() + std::min(rest.size(), kPageTokens)}};
+  return {lease.listed > 0 ? lease.pages[lease.listed - 1] : -1 - static_cast<int64_t>(lease.scope),
+          {rest.begin(), rest.begin() + std::min(rest.size(), kPageTokens)}};
 }
 
 size_t KvPages::reuse(Tokens prompt, Lease& lease) {
@@ -28,44 +27,20 @@ size_t KvPages::reuse(Tokens prompt, Lease& lease) {
   }
 }
 
-std::vector<uint32_t> KvPages::children(int64_t parent) const {
-  std::vector<uint32_t> found;
-  for (auto entry = tree_.lower_bound({parent, {}});
-       entry != tree_.end() && entry->first.first == parent; ++entry) {
-    found.push_back(entry->second);
+// A page that is not full cannot be shared, since its rest will be written. It can change hands,
+// but only if all that it holds is wanted: or else its reuse would let a prompt be guessed token by
+// token. Returns how many tokens that is.
+size_t KvPages::take_over(Key wanted, Lease& lease) {
+  for (; !wanted.second.empty(); wanted.second.pop_back()) {
+    const auto found = tree_.find(wanted);
+    if (found == tree_.end()) continue;
+    const uint32_t page = found->second;
+    hold(page);
+    unlist(page);
+    lease.pages.push_back(page);
+    break;
   }
-  return found;
-}
-
-const std::vector<int32_t>& KvPages::tokens_of(uint32_t page) const {
-  return pages_[page].entry.value()->first.second;
-}
-
-// Part of a page cannot be shared, since its rest will be written. It can change hands, which is
-// worth it where most of what it and its followers hold is kept. Returns how many tokens that is.
-size_t KvPages::take_over(const Key& wanted, Lease& lease) {
-  size_t most = 0;
-  uint32_t best = 0;
-  for (const uint32_t page : children(wanted.first)) {
-    const std::vector<int32_t>& tokens = tokens_of(page);
-    const size_t common = std::ranges::mismatch(tokens, wanted.second).in1 - tokens.begin();
-    if (common <= most || pages_[page].users > 0) continue;
-    size_t lost = tokens.size() - common;
-    for (const uint32_t child : children(page)) lost += tokens_of(child).size();
-    if (lost > common || lost >= kPageTokens) continue;
-    most = common;
-    best = page;
-  }
-  if (most == 0) return 0;
-  for (const uint32_t child : children(best)) {  // None is full, so they have none of their own.
-    hold(child);
-    unlist(child);
-    drop(child);
-  }
-  hold(best);
-  unlist(best);
-  lease.pages.push_back(best);
-  return most;
+  return wanted.second.size();
 }
 
 void KvPages::extend(size_t tokens, Lease& lease) {
@@ -100,7 +75,7 @@ void KvPages::release(Tokens prompt, Lease& lease) {
   share(prompt, lease);
   if (lease.epoch == epoch_ && lease.listed * kPageTokens < prompt.size()) list_next(prompt, lease);
   std::for_each(lease.pages.rbegin(), lease.pages.rend(), [this](uint32_t page) { drop(page); });
-  lease = {lease.tenant};
+  lease = {lease.scope};
 }
 
 void KvPages::forget_all() {

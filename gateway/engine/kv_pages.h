@@ -19,7 +19,7 @@ class KvPages {
 
   // One sequence's pages.
   struct Lease {
-    size_t tenant = 0;  // Each has a tree of its own.
+    uint64_t scope = 0;  // Each has a tree of its own.
     std::vector<uint32_t> pages;
     size_t listed = 0;  // The first of them, which are in the tree and are not written again.
     size_t epoch = 0;
@@ -47,7 +47,7 @@ class KvPages {
   void forget_all();
 
  private:
-  // The page before, or for a tenant's first pages a negative number; and the page's tokens.
+  // The page before, or for a scope's first pages a negative number; and the page's tokens.
   using Key = std::pair<int64_t, std::vector<int32_t>>;
   using Tree = std::map<Key, uint32_t>;
 
@@ -58,9 +58,7 @@ class KvPages {
   };
 
   static Key next_key(Tokens prompt, const Lease& lease);
-  std::vector<uint32_t> children(int64_t parent) const;
-  const std::vector<int32_t>& tokens_of(uint32_t page) const;
-  size_t take_over(const Key& wanted, Lease& lease);
+  size_t take_over(Key wanted, Lease& lease);
   void list_next(Tokens prompt, Lease& lease);
   void hold(uint32_t page);
   void drop(uint32_t page);

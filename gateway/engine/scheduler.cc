@@ -93,7 +93,7 @@ size_t Scheduler::add_slice(Sequence& sequence, size_t most_tokens, Step& step) 
         pages_.reuse(tokens.first(policy_.reuses_prefixes ? skippable : 0), sequence.lease);
     if (sequence.start(cached, latencies_)) {
       started_prompt_tokens_ += sequence.prompt_length;
-      cached_tokens_ += cached;
+      cached_tokens_ += sequence.expense().cached_tokens;
     }
   }
   // After a preemption, each position is computed in the way that it was before.

@@ -1,5 +1,6 @@
 #include "gateway/engine/sequence.h"
 
+#include "common/kernels/layout.h"
 #include "gateway/engine/bad_field.h"
 
 namespace hearth {
@@ -10,8 +11,9 @@ Sequence::Sequence(Request request, const EngineLimits& limits)
       prompt_length(tokens.size()),
       length_limit(limits.context),
       next_output(request.prompt_logprobs ? 0 : prompt_length - 1),
-      lease{request.tenant},
+      lease{request.prefix_scope},
       client(std::move(request.client)),
+      tenant(request.tenant),
       sampler_(request.sampling, std::span(tokens).first(std::min(prompt_length, limits.context))),
       is_end_(std::move(request.is_end)),
       logprobs_(request.logprobs),
@@ -34,7 +36,7 @@ Sequence::Sequence(Request request, const EngineLimits& limits)
 bool Sequence::start(size_t cached_tokens, Latencies& latencies) {
   computed = cached_tokens;
   if (std::exchange(started_, true)) return false;
-  expense_ = {cached_tokens, age_.seconds()};
+  expense_ = {cached_tokens - cached_tokens % kPageTokens, age_.seconds()};
   latencies.queue.add(expense_.queue_seconds);
   return true;
 }

@@ -39,6 +39,8 @@ class Sequence {
   // them. Throws if they are not numbers.
   void take_logits(std::span<const float> logits, size_t vocabulary, Latencies& latencies);
 
+  const Expense& expense() const { return expense_; }
+
   void abort(const Error& error);
 
   std::shared_ptr<Generation> generation;
@@ -49,6 +51,7 @@ class Sequence {
   size_t computed = 0;  // Tokens whose keys and values are in the cache.
   KvPages::Lease lease;
   std::string client;
+  size_t tenant;
   std::pair<size_t, size_t>
       turn;  // In WaitingLine: its round, and its place among its tenant's there.
   bool ended = false;

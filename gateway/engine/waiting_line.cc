@@ -16,7 +16,7 @@ void WaitingLine::add(std::list<Sequence>& arrivals, const std::list<Sequence>& 
   }
   arrival.turn = {latest + 1, 0};
   for (const Sequence& other : line_) {
-    if (other.lease.tenant != arrival.lease.tenant || other.turn.first != latest + 1) continue;
+    if (other.tenant != arrival.tenant || other.turn.first != latest + 1) continue;
     arrival.turn.second = std::max(arrival.turn.second, other.turn.second + 1);
   }
   if (size() >= room) {

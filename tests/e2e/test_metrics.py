@@ -93,7 +93,7 @@ def test_the_values_of_known_requests(server, model):
     expected = {
         "ready": 1,
         "prompt_tokens_total": 210,
-        "prefix_cache_hits_total": 70,
+        "prefix_cache_hits_total": 64,
         "computed_prompt_tokens_total": 140,
         "generation_tokens_total": 15,
         "request_prompt_tokens_sum": 210,

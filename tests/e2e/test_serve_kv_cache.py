@@ -5,10 +5,11 @@ import signal
 
 import pytest
 
+from support.http_client import COMPLETIONS, Connection, post_bytes
 from support.processes import paused, wait_until
 from support.profile_file import THRESHOLD
 from support.programs import assert_refused, hearth
-from support.server import content, joined
+from support.server import content, joined, request
 from support.tiny_model import random_tokens
 
 CONTEXT = 512  # Also the pool's size, the least that is allowed.
@@ -89,6 +90,10 @@ def test_requests_that_each_need_the_whole_pool_all_end(server, forgetful):
     assert together(server, requests) == alone(forgetful, requests)
 
 
+def whole_pages(tokens):
+    return tokens // 32 * 32
+
+
 @pytest.fixture
 def ask(server, forgetful):
     """Gives the answer to a prompt, once it is shown to be what it would be with no reuse."""
@@ -99,7 +104,8 @@ def ask(server, forgetful):
         assert content(answer) == content(forgetful.generate(token_ids=prompt, **ANSWER))
         after, cached = server.stats(), answer.usage.cached_tokens
         assert after.cached_tokens - before.cached_tokens == cached
-        assert after.prompt_tokens - before.prompt_tokens == len(prompt) - cached
+        reused = len(prompt) - (after.prompt_tokens - before.prompt_tokens)
+        assert cached == whole_pages(reused)
         return answer
 
     return ask_both
@@ -112,8 +118,8 @@ def test_a_second_turn_reuses_the_first_prompt_and_not_its_answer(ask, length):
     assert first.usage.cached_tokens == 0
     prompt += [*first.token_ids, *random_tokens(9)]
     second = ask(prompt)
-    assert second.usage.cached_tokens == length
-    assert ask([*prompt, *second.token_ids, 5]).usage.cached_tokens == len(prompt)
+    assert second.usage.cached_tokens == whole_pages(length)
+    assert ask([*prompt, *second.token_ids, 5]).usage.cached_tokens == whole_pages(len(prompt))
 
 
 @pytest.mark.parametrize("length", [96, 100])
@@ -122,14 +128,14 @@ def test_the_same_prompt_again(ask, server, length):
     ask(prompt)
     assert server.stats().cached_kv_pages >= 3
     for _ in range(2):
-        assert length - 32 <= ask(prompt).usage.cached_tokens < length
+        assert ask(prompt).usage.cached_tokens == whole_pages(length - 1)
 
 
 def test_only_a_common_beginning_is_reused(ask):
     prompt = random_tokens(100, seed=500)
     ask(prompt)
-    assert 64 <= ask(prompt[:70] + random_tokens(30, seed=501)).usage.cached_tokens <= 70
-    assert 32 <= ask(prompt[:50]).usage.cached_tokens < 50
+    assert ask(prompt[:70] + random_tokens(30, seed=501)).usage.cached_tokens == 64
+    assert ask(prompt[:50]).usage.cached_tokens == 32
     assert ask(prompt[32:]).usage.cached_tokens == 0
     assert ask(random_tokens(32, seed=502) + prompt[32:]).usage.cached_tokens == 0
     ask(prompt)  # Those that branched off have left its pages as they were.
@@ -140,6 +146,27 @@ def test_kept_pages_make_way(ask):
     ask(old)
     ask(new)
     assert ask(old).usage.cached_tokens == 0
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_whose_prompts_a_request_may_reuse(serve, tmp_path, shared):
+    (keys := tmp_path / "keys").write_text("one\ntwo\n")
+    server = serve("--api-key-file", keys, *["--share-prefixes"] * shared, context=CONTEXT)
+
+    def cached(key="one", host="127.0.0.1", **fields):
+        body = {"prompt": random_tokens(70), "max_tokens": 1, **fields}
+        data = post_bytes(COMPLETIONS, body, f"Authorization: Bearer {key}")
+        with Connection(server.http_address, data, source=host) as connection:
+            return connection.reply().json()["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    assert (cached(), cached(), cached(key="two")) == (0, 64, 0)
+    others = [{name: "a"} for name in ("user", "prompt_cache_key", "safety_identifier")]
+    for other in (*others, {"host": "127.0.0.2"}):
+        assert (cached(**other), cached(**other)) == (64 * shared, 64), other
+    for other, expected in (({}, 64), ({"prompt_cache_key": "b"}, 64 * shared)):
+        asked = request(token_ids=random_tokens(70), max_tokens=1, **other)
+        answer = server.stub.Generate(asked, metadata=[("authorization", "Bearer one")])
+        assert answer.usage.cached_tokens == expected
 
 
 def test_a_new_worker_has_no_prefixes(serve, sandbox):

@@ -72,9 +72,9 @@ def parse_events(body):
 class Connection:
     """Sends any bytes, and reads the replies with Python's own parser."""
 
-    def __init__(self, address, data=b""):
+    def __init__(self, address, data=b"", source=""):
         host, _, port = address.rpartition(":")
-        self.socket = socket.create_connection((host.strip("[]"), int(port)), DEADLINE)
+        self.socket = socket.create_connection((host.strip("[]"), int(port)), DEADLINE, (source, 0))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.send(data)
 

@@ -172,8 +172,8 @@ void read_streaming(Fields& fields, AnswerFormat& format) {
 // Options that cannot change the answer, and the values with which others ask for nothing.
 void pass_harmless_options(Fields& fields) {
   fields.text("model");
-  fields.ignore({"metadata", "parallel_tool_calls", "prediction", "prompt_cache_key",
-                 "prompt_cache_retention", "safety_identifier", "service_tier", "store"});
+  fields.ignore({"metadata", "parallel_tool_calls", "prediction", "prompt_cache_retention",
+                 "service_tier", "store"});
   for (const std::string_view key : {"n", "best_of"}) fields.allow(key, {1});
   for (const std::string_view key : {"tools", "functions"}) fields.allow(key, {Json::array()});
   for (const std::string_view key : {"tool_choice", "function_call"}) {
@@ -194,6 +194,12 @@ OpenAiRequest parse_openai_request(Endpoint endpoint, std::string_view body,
   OpenAiRequest request{.format = {.endpoint = endpoint}};
   request.query.options = completion_options_of(fields, defaults);
   request.query.user = fields.text("user").value_or("");
+  // OpenAI's newer name for the end user. A backend may send both, and mean its own name by the
+  // older.
+  if (const std::optional<std::string> person = fields.text("safety_identifier")) {
+    request.query.user += '\0' + *person;
+  }
+  request.query.prompt_cache_key = fields.text("prompt_cache_key").value_or("");
   read_streaming(fields, request.format);
   if (endpoint == Endpoint::kChat) {
     read_chat(fields, request);

@@ -37,16 +37,17 @@ struct Rig {
   }
 
   // Runs it alone, checks its answer, and returns how much of the prompt was reused.
-  size_t reused_by(const Tokens& prompt, size_t tenant = 0) {
+  size_t reused_by(const Tokens& prompt, uint64_t scope = 0) {
     Request request = greedy(prompt, 5);
-    request.tenant = tenant;
+    request.prefix_scope = scope;
     const auto generation = add(std::move(request));
     computed = 0;
     finish();
     const Generation::Update update = generation->wait({});
     EXPECT_EQ(update.tokens, continuation(prompt, 5));
-    EXPECT_EQ(computed + update.expense.cached_tokens, prompt.size());
-    return update.expense.cached_tokens;
+    const size_t reused = prompt.size() - computed;
+    EXPECT_EQ(update.expense.cached_tokens, reused / kPageTokens * kPageTokens);
+    return reused;
   }
 
   EngineLimits limits;
@@ -112,24 +113,18 @@ TEST(PrefixReuse, ASecondTurnComputesOnlyWhatFollowsTheFirstPrompt) {
     Rig rig;
     const Tokens first = counting(length);
     EXPECT_EQ(rig.reused_by(first), 0);
-    EXPECT_EQ(rig.reused_by(first), length - 1);  // The last position's logits are needed.
+    EXPECT_EQ(rig.reused_by(first),
+              (length - 1) / 32 * 32);  // The last position's logits are needed.
     EXPECT_EQ(rig.reused_by(joined(joined(first, continuation(first, 5)), {7, 8})), length);
   }
 }
 
-TEST(PrefixReuse, AFewCommonTokensDoNotCostAnotherPromptItsPage) {
+TEST(PrefixReuse, PartOfAPageTellsNothingOfItsRest) {
   Rig rig;
   rig.reused_by(counting(62));
-  EXPECT_EQ(rig.reused_by(joined(counting(35), Tokens(20, 90))), 32);
-  EXPECT_EQ(rig.reused_by(joined(counting(30), Tokens(20, 90))),
-            0);  // That page has long followers.
+  EXPECT_EQ(rig.reused_by(joined(counting(61), Tokens(20, 90))), 32);
+  EXPECT_EQ(rig.reused_by(joined(counting(30), Tokens(20, 90))), 0);
   EXPECT_EQ(rig.reused_by(counting(70)), 62);
-}
-
-TEST(PrefixReuse, ATurnMayDropTheEndOfTheLastPromptAcrossAPage) {
-  Rig rig;
-  rig.reused_by(counting(66));
-  EXPECT_EQ(rig.reused_by(joined(counting(62), Tokens(20, 90))), 62);
 }
 
 TEST(PrefixReuse, RunningSequencesShareTheirPages) {
@@ -140,7 +135,7 @@ TEST(PrefixReuse, RunningSequencesShareTheirPages) {
   EXPECT_EQ(rig.computed, 64 + 3);
 }
 
-TEST(PrefixReuse, StopsAtATenantAFailureOrThePolicy) {
+TEST(PrefixReuse, StopsAtAScopeAFailureOrThePolicy) {
   Rig rig;
   rig.reused_by(counting(40));
   EXPECT_EQ(rig.reused_by(counting(40), 1), 0);
@@ -238,7 +233,7 @@ void check_answer(const RandomCall& call) {
 
 TEST(Scheduling, RandomLoadsOnASmallCacheGetTheAnswersThatTheyWouldAlone) {
   Scheduler::State totals;
-  for (uint64_t seed = 0; seed < 60; ++seed) {
+  for (uint64_t seed = 0; seed < 100; ++seed) {
     Random random(seed);
     Rig rig(
         {.reuses_prefixes = seed % 4 > 0, .prompt_tokens_beside_decoding = 1 + random.next() % 60},
