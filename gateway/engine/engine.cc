@@ -46,11 +46,6 @@ std::vector<std::shared_ptr<Generation>> Engine::submit_all(std::vector<Request>
   return generations;
 }
 
-bool Engine::ready() const {
-  const std::lock_guard lock(mutex_);
-  return ready_;
-}
-
 std::optional<Error> Engine::failure() const {
   const std::lock_guard lock(mutex_);
   return failure_;
@@ -91,8 +86,9 @@ bool Engine::plan_step(const std::stop_token& stop) {
 void Engine::run_step() {
   const Stopwatch watch;
   const StepResult result = runner_->run(step_);
+  scheduler_.decode(result.logits);
   std::unique_lock lock(mutex_);
-  const Scheduler::Progress progress = scheduler_.complete(result.logits);
+  const Scheduler::Progress progress = scheduler_.complete();
   EngineStats::Phase& phase = progress.prompt_tokens > 0 ? stats_.prefill : stats_.decode;
   phase.tokens += progress.prompt_tokens > 0 ? progress.prompt_tokens : step_.slices.size();
   phase.seconds += watch.seconds();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <list>
@@ -64,7 +65,7 @@ class Engine {
   std::vector<std::shared_ptr<Generation>> submit_all(std::vector<Request> requests);
 
   const EngineLimits& limits() const { return options_.limits; }
-  bool ready() const;                    // The workers are up.
+  bool ready() const { return ready_; }  // The workers are up.
   std::optional<Error> failure() const;  // Why it gave up.
 
   // Includes every step whose tokens a caller has seen.
@@ -84,11 +85,12 @@ class Engine {
   size_t fruitless_starts_ = 0;  // Since the workers last finished a step, or lasted for a while.
   Stopwatch uptime_;
 
-  mutable std::mutex mutex_;  // Guards the rest. It is not held while the workers run.
+  std::atomic<bool> ready_ = true;
+
+  mutable std::mutex mutex_;  // Guards the rest. It is not held while the workers or decoders run.
   std::condition_variable_any work_arrived_;
   Scheduler scheduler_;
   EngineStats stats_;
-  bool ready_ = true;
   std::optional<Error> failure_;
 
   std::jthread thread_;

@@ -78,7 +78,14 @@ int32_t Sampler::draw(std::span<const float> logits, int32_t best) {
     return a.score > b.score || (a.score == b.score && a.id < b.id);
   };
   if (options_.top_k > 0 && options_.top_k < candidates_.size()) {
-    std::ranges::partial_sort(candidates_, candidates_.begin() + options_.top_k, likelier);
+    const auto end = candidates_.begin() + options_.top_k;
+    // A heap is the fastest way to a few, and the slowest to most.
+    if (options_.top_k < candidates_.size() / 64) {
+      std::ranges::partial_sort(candidates_, end, likelier);
+    } else {
+      std::ranges::nth_element(candidates_, end, likelier);
+      std::sort(candidates_.begin(), end, likelier);
+    }
     candidates_.resize(options_.top_k);
   }
   double total = 0;

@@ -10,7 +10,7 @@ size_t pages_needed(const Sequence& sequence) { return pages_for(sequence.tokens
 
 // With one to grow into, so that an admission is not undone at once.
 size_t pages_soon_needed(const Sequence& sequence) {
-  return std::min(pages_needed(sequence) + 1, pages_for(sequence.length_limit));
+  return std::min(pages_needed(sequence) + 1, pages_for(sequence.decoder.length_limit()));
 }
 
 size_t total_of(const std::list<Sequence>& sequences, size_t (*count)(const Sequence&)) {
@@ -88,7 +88,7 @@ size_t Scheduler::add_slice(Sequence& sequence, size_t most_tokens, Step& step) 
   const std::span<const int32_t> tokens = sequence.tokens;
   // As late as can be, to find what others have computed since.
   if (sequence.lease.pages.empty()) {
-    const size_t skippable = std::min(sequence.prompt_length, sequence.next_output);
+    const size_t skippable = std::min(sequence.prompt_length, sequence.decoder.next_position());
     const size_t cached =
         pages_.reuse(tokens.first(policy_.reuses_prefixes ? skippable : 0), sequence.lease);
     if (sequence.start(cached, latencies_)) {
@@ -101,8 +101,8 @@ size_t Scheduler::add_slice(Sequence& sequence, size_t most_tokens, Step& step) 
   const bool in_prompt = first < sequence.prompt_length;
   const size_t end =
       std::min({first + most_tokens, in_prompt ? sequence.prompt_length : tokens.size(),
-                sequence.next_output + 1 + spare_outputs_});
-  const size_t outputs = end - std::min(end, sequence.next_output);
+                sequence.decoder.next_position() + 1 + spare_outputs_});
+  const size_t outputs = end - std::min(end, sequence.decoder.next_position());
   if (outputs > 1) spare_outputs_ -= outputs - 1;
   pages_.extend(end, sequence.lease);
   step.slices.push_back({.tokens = tokens.subspan(first, end - first),
@@ -114,23 +114,31 @@ size_t Scheduler::add_slice(Sequence& sequence, size_t most_tokens, Step& step) 
   return end - first;
 }
 
-Scheduler::Progress Scheduler::complete(std::span<const float> logits) {
+void Scheduler::decode(std::span<const float> logits) {
+  for (auto& [sequence, tokens, outputs, update, error] : planned_) {
+    const size_t count = outputs * limits_.vocabulary;
+    try {
+      update = sequence->decoder.decode(logits.first(count), sequence->tokens);
+    } catch (const Error& failure) {
+      error = failure;
+    }
+    logits = logits.subspan(count);
+  }
+}
+
+Scheduler::Progress Scheduler::complete() {
   Progress progress;
-  for (const auto [sequence, tokens, outputs] : planned_) {
+  for (auto& [sequence, tokens, outputs, update, error] : planned_) {
     if (!sequence->decodes()) progress.prompt_tokens += tokens;
     sequence->computed += tokens;
     if (policy_.reuses_prefixes) pages_.share(sequence->computed_prompt(), sequence->lease);
-    if (outputs == 0) continue;
-    const size_t before = sequence->tokens.size();
-    try {
-      sequence->take_logits(logits.first(outputs * limits_.vocabulary), limits_.vocabulary,
-                            latencies_);
-    } catch (const Error& error) {
-      sequence->abort(error);
+    progress.generated_tokens += update.tokens.size();
+    if (error) {
+      sequence->abort(*error);
       pages_.forget_all();  // Its pages may hold the NaN, and other prompts may lead to them.
+    } else if (outputs > 0) {
+      sequence->publish(std::move(update), latencies_);
     }
-    logits = logits.subspan(outputs * limits_.vocabulary);
-    progress.generated_tokens += sequence->tokens.size() - before;
   }
   remove_ended();
   return progress;

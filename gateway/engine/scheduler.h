@@ -52,8 +52,12 @@ class Scheduler {
   // Drops what is cancelled and admits what fits. The step has no slices if there is no work.
   void plan(Step& step);
 
-  // Takes the logits of the step last planned, and hands out its tokens.
-  Progress complete(std::span<const float> logits);
+  // Gives the logits of the step last planned to its sequences' decoders. That may take long, and
+  // add(), state() and latencies() may be called on another thread meanwhile.
+  void decode(std::span<const float> logits);
+
+  // Hands out what they made of it.
+  Progress complete();
 
   // The workers are gone, and their KV cache with them.
   void abort_running(const Error& error);
@@ -64,6 +68,8 @@ class Scheduler {
     Sequence* sequence;
     size_t tokens;
     size_t outputs;
+    Generation::Update update;
+    std::optional<Error> error;
   };
 
   void preempt_and_admit();

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/base/clock.h"
-#include "gateway/engine/generation.h"
+#include "gateway/engine/decoder.h"
 #include "gateway/engine/histogram.h"
 #include "gateway/engine/kv_pages.h"
 #include "gateway/engine/limits.h"
@@ -35,33 +35,26 @@ class Sequence {
   // whether this is the first time.
   bool start(size_t cached_tokens, Latencies& latencies);
 
-  // Takes the logits of the positions from `next_output` on, and tells the caller what follows from
-  // them. Throws if they are not numbers.
-  void take_logits(std::span<const float> logits, size_t vocabulary, Latencies& latencies);
+  // Adds what its decoder made of a step, and tells the caller.
+  void publish(Generation::Update update, Latencies& latencies);
 
   const Expense& expense() const { return expense_; }
 
   void abort(const Error& error);
 
+  Decoder decoder;
   std::shared_ptr<Generation> generation;
   std::vector<int32_t> tokens;  // The prompt, and then what has been generated.
   size_t prompt_length;
-  size_t length_limit;
-  size_t next_output;   // The first position whose logits it still needs.
   size_t computed = 0;  // Tokens whose keys and values are in the cache.
   KvPages::Lease lease;
   std::string client;
   size_t tenant;
   std::pair<size_t, size_t>
       turn;  // In WaitingLine: its round, and its place among its tenant's there.
-  bool ended = false;
+  bool ended;
 
  private:
-  void extend(std::span<const float> logits, Generation::Update& update);
-
-  Sampler sampler_;
-  std::function<bool(int32_t)> is_end_;
-  std::optional<size_t> logprobs_, prompt_logprobs_;
   Stopwatch age_;
   bool started_ = false;
   Expense expense_;

@@ -1,4 +1,4 @@
-"""Where a sampling option comes from: the request, the flags, the model's files, and then Hearth."""
+"""Where a sampling option comes from: the request, the flags, the model, and then Hearth."""
 
 import json
 

@@ -130,7 +130,8 @@ void write_passages(StepRunner& runner, const Plan& plan, const TextModel& text,
   scheduler.add(sequences);
   Step step;
   for (scheduler.plan(step); !step.slices.empty(); scheduler.plan(step)) {
-    const Scheduler::Progress progress = scheduler.complete(runner.run(step).logits);
+    scheduler.decode(runner.run(step).logits);
+    const Scheduler::Progress progress = scheduler.complete();
     advance(progress.prompt_tokens + progress.generated_tokens);
   }
   for (auto& [passage, generation] : batch) {

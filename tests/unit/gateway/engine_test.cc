@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <future>
+
 #include "tests/support/expect_error.h"
 #include "tests/unit/gateway/fake_runner.h"
 
@@ -70,6 +72,25 @@ TEST(Engines, BadRequestsAndAFullQueueAreRefused) {
   EXPECT_TRUE(refuses(Tokens(120), {"120", "100"}));
   EXPECT_TRUE(fails_with(ErrorCode::kExhausted, {"try again"},
                          [&] { engine.submit_all(std::vector(3 + 2 + 1, greedy({1}, 1))); }));
+}
+
+TEST(Engines, AnswerAndTakeRequestsWhileTheySample) {
+  Engine engine({kLimits}, start_fake({}), start_fake);
+  std::promise<void> sampling;
+  std::promise<void> asked;
+  Request request = greedy({1}, 1);
+  request.is_end = [&](int32_t /*token*/) {
+    sampling.set_value();
+    EXPECT_EQ(asked.get_future().wait_for(60s), std::future_status::ready);
+    return false;
+  };
+  engine.submit(request);
+  sampling.get_future().wait();
+  EXPECT_TRUE(engine.ready());
+  EXPECT_EQ(engine.stats().running, 1);
+  const auto second = engine.submit(greedy({2}, 1));
+  asked.set_value();
+  EXPECT_EQ(collect(*second).tokens, continuation({2}, 1));
 }
 
 TEST(Engines, NanLogitsFailOnlyTheirOwnRequest) {

@@ -25,7 +25,8 @@ struct Rig {
   bool advance() {
     scheduler.plan(step);
     if (step.slices.empty()) return false;
-    computed += scheduler.complete(runner.run(step).logits).prompt_tokens;
+    scheduler.decode(runner.run(step).logits);
+    computed += scheduler.complete().prompt_tokens;
     return true;
   }
 
