@@ -27,7 +27,8 @@ struct CompletionOptions {
   std::optional<size_t> prompt_logprobs;
   bool is_chat = false;           // The prompt ends where an assistant's answer begins.
   bool splits_reasoning = false;  // Otherwise it is part of the text, with its tags.
-  std::string client;             // These three as in Request.
+  // The rest goes into the Request.
+  std::string client;
   CallerHooks hooks;
   size_t tenant = 0;
   uint64_t prefix_scope = 0;

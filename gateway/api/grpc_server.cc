@@ -9,10 +9,12 @@
 #include <atomic>
 #include <thread>
 
+#include "common/base/clock.h"
 #include "common/link/messages.h"
 #include "common/link/rpc.h"
 #include "gateway/api/grpc_messages.h"
 #include "gateway/api/health_service.h"
+#include "gateway/api/receive_gate.h"
 #include "gateway/api/watchdog.h"
 #include "hearth/v1/inference.grpc.pb.h"
 
@@ -30,10 +32,14 @@ using StreamedInference = v1::Inference::WithStreamedUnaryMethod_Generate<
             v1::Inference::WithStreamedUnaryMethod_Detokenize<
                 v1::Inference::WithSplitStreamingMethod_Trace<v1::Inference::Service>>>>>;
 
+CallerHooks hooks_of(const grpc::ServerContext& context) {
+  return {.is_gone = [&context] { return context.IsCancelled(); }};
+}
+
 class InferenceService final : public StreamedInference {
  public:
   explicit InferenceService(hearth::Service& service)
-      : service_(service), watchdog_(service.limits().patience) {}
+      : service_(service), gate_(service.limits().patience), watchdog_(service.limits().patience) {}
 
   grpc::Status StreamedGenerate(
       grpc::ServerContext* context,
@@ -52,8 +58,9 @@ class InferenceService final : public StreamedInference {
       grpc::ServerUnaryStreamer<v1::TokenizeRequest, v1::TokenizeResponse>* stream) override {
     return answer(*context, [&](size_t /*key*/) {
       const auto request = receive<v1::TokenizeRequest>(*context, *stream);
-      const bool special = !request.no_special();
-      const std::vector<TokenId> ids = service_.tokenize(request.text(), {special, special});
+      const bool special = !request->no_special();
+      const std::vector<TokenId> ids =
+          service_.tokenize(request->text(), {special, special}, hooks_of(*context));
       v1::TokenizeResponse response;
       response.mutable_token_ids()->Add(ids.begin(), ids.end());
       send(*context, *stream, response);
@@ -65,7 +72,7 @@ class InferenceService final : public StreamedInference {
       grpc::ServerUnaryStreamer<v1::DetokenizeRequest, v1::DetokenizeResponse>* stream) override {
     return answer(*context, [&](size_t /*key*/) {
       const auto request = receive<v1::DetokenizeRequest>(*context, *stream);
-      const std::span<const TokenId> ids = items(request.token_ids());
+      const std::span<const TokenId> ids = items(request->token_ids());
       if (ids.size() > ServiceLimits::kDetokenizedIds) {
         bad_input("{} ids are more than the limit of {}", ids.size(),
                   ServiceLimits::kDetokenizedIds);
@@ -92,8 +99,8 @@ class InferenceService final : public StreamedInference {
       grpc::ServerSplitStreamer<v1::TraceRequest, v1::TraceResponse>* stream) override {
     return answer(*context, [&](size_t /*key*/) {
       const auto request = receive<v1::TraceRequest>(*context, *stream);
-      const auto trace = service_.begin_trace(request.has_seconds() ? request.seconds()
-                                                                    : LiveTrace::kDefaultSeconds);
+      const auto trace = service_.begin_trace(request->has_seconds() ? request->seconds()
+                                                                     : LiveTrace::kDefaultSeconds);
       while (!trace->finished()) {
         if (context->IsCancelled()) fail(ErrorCode::kCancelled, "the call was cancelled");
         v1::TraceResponse response;
@@ -107,12 +114,28 @@ class InferenceService final : public StreamedInference {
 
  private:
   template <typename Request, typename Stream>
-  Request receive(grpc::ServerContext& context, Stream& stream) {
-    Request request;
-    if (!watchdog_.watch([&] { return stream.Read(&request); }, [&] { context.TryCancel(); })) {
+  std::shared_ptr<const Request> receive(grpc::ServerContext& context, Stream& stream) {
+    struct Counted {
+      explicit Counted(RequestMemory& memory) : share(memory) {}
+      RequestMemory::Share share;
+      Request request;
+    };
+    const auto counted = std::make_shared<Counted>(service_.request_memory());
+    Request& request = counted->request;
+    const auto read = [&] {
+      if (context.IsCancelled()) fail(ErrorCode::kCancelled, "the call was cancelled");
+      return watchdog_.watch([&] { return stream.Read(&request); }, [&] { context.TryCancel(); });
+    };
+    const auto make_way = [&] {
+      grpc_call_cancel_with_status(context.c_call(), GRPC_STATUS_RESOURCE_EXHAUSTED,
+                                   "the request came slowly while others waited; try again later",
+                                   nullptr);
+    };
+    if (!gate_.pass(read, make_way)) {
       bad_input("the request is missing, or is not a valid {}", request.GetTypeName());
     }
-    return request;
+    counted->share.grow_to(request.SpaceUsedLong());
+    return {counted, &request};
   }
 
   template <typename Stream, typename Response>
@@ -137,6 +160,15 @@ class InferenceService final : public StreamedInference {
     return guarded([&] { body(*key); });
   }
 
+  std::unique_ptr<hearth::Service::Call> begin(grpc::ServerContext& context,
+                                               const v1::GenerateRequest& request, size_t key) {
+    Query query = read_query(request, service_.model().sampling);
+    query.key = key;
+    query.host = context.peer().substr(0, context.peer().rfind(':'));
+    query.options.hooks = hooks_of(context);
+    return service_.begin(std::move(query));
+  }
+
   template <typename Stream>
   grpc::Status generate(grpc::ServerContext& context, Stream& stream, bool in_pieces) {
     const bool within_limit = ++generating_ <= service_.limits().connections;
@@ -145,20 +177,18 @@ class InferenceService final : public StreamedInference {
         fail(ErrorCode::kExhausted, "the limit of {} calls in flight is reached; try again later",
              service_.limits().connections);
       }
-      Query query =
-          read_query(receive<v1::GenerateRequest>(context, stream), service_.model().sampling);
-      query.key = key;
-      query.host = context.peer().substr(0, context.peer().rfind(':'));
-      query.options.hooks.is_gone = [&context] { return context.IsCancelled(); };
-      const auto call = service_.begin(std::move(query));
+      const auto call = begin(context, *receive<v1::GenerateRequest>(context, stream), key);
+      const std::chrono::duration<double> interval = service_.limits().keep_alive_interval();
+      Stopwatch silence;
       for (Completion::Piece unsent; !unsent.finish;) {
         // The engine asks only between steps, and so not while it starts new workers.
         if (context.IsCancelled()) fail(ErrorCode::kCancelled, "the call was cancelled");
         unsent.append(call->completion.next());
-        if (in_pieces ? unsent.empty() : !unsent.finish) continue;
+        if (in_pieces ? unsent.empty() && silence.elapsed() < interval : !unsent.finish) continue;
         v1::GenerateResponse response;
         write_response(unsent, call->completion, service_.model(), response);
         send(context, stream, response);
+        silence.restart();
         unsent = {.finish = unsent.finish};
       }
     });
@@ -167,6 +197,7 @@ class InferenceService final : public StreamedInference {
   }
 
   hearth::Service& service_;
+  ReceiveGate gate_;
   Watchdog watchdog_;
   std::atomic<size_t> generating_ = 0;
 };
@@ -183,6 +214,8 @@ void configure_for_clients(const ServiceLimits& limits, grpc::ServerBuilder& bui
   builder.SetMaxReceiveMessageSize(ServiceLimits::kRequestBytes);
   builder.SetResourceQuota(
       grpc::ResourceQuota().SetMaxThreads(static_cast<int>(limits.connections) + kSpareThreads));
+  // Or it would widen its windows, and take in megabytes of each message that waits at the gate.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   // By default gRPC hangs up on a client that pings more often than every five minutes.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);

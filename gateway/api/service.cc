@@ -17,9 +17,12 @@ uint64_t identify(size_t key, std::initializer_list<std::string_view> names) {
 }  // namespace
 
 // Encoding takes many times a text's size in memory, so long texts go one at a time.
-std::unique_lock<std::mutex> Service::turn_to_encode(size_t bytes) {
+std::unique_lock<std::mutex> Service::turn_to_encode(size_t bytes, const CallerHooks& caller) {
   constexpr size_t kLongText = 1 << 20;
-  return bytes < kLongText ? std::unique_lock<std::mutex>() : std::unique_lock(long_text_);
+  std::unique_lock turn(long_text_, std::defer_lock);
+  if (bytes >= kLongText) turn.lock();
+  if (caller.is_gone && caller.is_gone()) fail(ErrorCode::kCancelled, "the call was cancelled");
+  return turn;
 }
 
 void ServiceLimits::check_message_count(size_t count) {
@@ -27,27 +30,10 @@ void ServiceLimits::check_message_count(size_t count) {
   bad_field("messages", "{} messages are more than the limit of {}", count, kMessages);
 }
 
-std::vector<TokenId> Service::tokenize(std::string_view text, EncodeOptions options) {
-  const auto turn = turn_to_encode(text.size());
+std::vector<TokenId> Service::tokenize(std::string_view text, EncodeOptions options,
+                                       const CallerHooks& caller) {
+  const auto turn = turn_to_encode(text.size(), caller);
   return model().text.tokenizer.encode(text, options);
-}
-
-std::vector<TokenId> Service::encode_prompt(Query& query) {
-  if (auto* tokens = std::get_if<std::vector<TokenId>>(&query.prompt)) return std::move(*tokens);
-  if (const auto* words = std::get_if<std::string>(&query.prompt)) {
-    if (words->empty()) bad_input("the prompt is empty");
-    return tokenize(*words, {});
-  }
-  auto& [messages, arguments] = std::get<Conversation>(query.prompt);
-  size_t bytes = arguments.size();
-  for (ChatMessage& message : messages) {
-    if (message.role == "developer") message.role = "system";
-    bytes += sizeof(message) + message.content.size();
-  }
-  const TextModel& text = model().text;
-  query.options.is_chat = query.options.splits_reasoning = true;
-  const auto turn = turn_to_encode(bytes);
-  return text.chat.encode(text.tokenizer, messages, arguments);
 }
 
 void Service::set_model(std::unique_ptr<ServedModel> model) {
@@ -83,11 +69,11 @@ std::shared_ptr<void> Service::take_ticket(size_t& holders, size_t most) {
 std::unique_ptr<Service::Call> Service::begin(Query query) {
   ServedModel& served = model();
   std::shared_ptr<void> ticket = take_ticket(calls_, SIZE_MAX);
-  const char* field = std::holds_alternative<Conversation>(query.prompt) ? "messages" : "prompt";
-  std::vector<TokenId> prompt = blaming(field, [&] {
-    std::vector<TokenId> tokens = encode_prompt(query);
-    check_prompt(tokens, served.loaded.engine().limits());
-    return tokens;
+  const bool is_chat = std::holds_alternative<Conversation>(query.prompt);
+  query.options.is_chat = query.options.splits_reasoning = is_chat;
+  std::vector<TokenId> prompt = blaming(is_chat ? "messages" : "prompt", [&] {
+    const auto turn = turn_to_encode(prompt_bytes(query.prompt), query.options.hooks);
+    return encode_prompt(std::move(query.prompt), served.text, served.loaded.engine().limits());
   });
   query.options.client = std::to_string(identify(query.key, {query.host, query.user}));
   query.options.tenant = query.key;

@@ -10,6 +10,8 @@
 #include "gateway/api/access.h"
 #include "gateway/api/completion.h"
 #include "gateway/api/live_trace.h"
+#include "gateway/api/prompt.h"
+#include "gateway/api/request_memory.h"
 #include "gateway/api/stats.h"
 #include "gateway/text/text_model.h"
 #include "gateway/workers/loaded_model.h"
@@ -36,15 +38,15 @@ struct ServiceLimits {
 
   size_t connections = 1024;                   // Over HTTP. Over gRPC, calls that generate.
   std::chrono::duration<double> patience{30};  // For a client that neither sends nor reads.
-};
 
-struct Conversation {
-  std::vector<ChatMessage> messages;  // The role "developer" means "system".
-  std::string template_arguments;     // Empty, or a JSON object.
+  // A stream that has nothing to say for this long says so, or a proxy would take it for dead.
+  std::chrono::duration<double> keep_alive_interval() const {
+    return std::min<std::chrono::duration<double>>(patience / 3, std::chrono::seconds(10));
+  }
 };
 
 struct Query {
-  std::variant<std::string, std::vector<TokenId>, Conversation> prompt;
+  Prompt prompt;
   CompletionOptions options;  // The service decides what follows from the rest of the query.
   size_t key = 0;             // From ApiKeys::identify().
   std::string host;           // The client's address, without its port.
@@ -70,6 +72,7 @@ class Service {
 
   const Access& access() const { return access_; }
   const ServiceLimits& limits() const { return limits_; }
+  RequestMemory& request_memory() { return request_memory_; }
 
   // Call once.
   void set_model(std::unique_ptr<ServedModel> model);
@@ -84,7 +87,9 @@ class Service {
   // and kUnavailable while loading or draining.
   std::unique_ptr<Call> begin(Query query);
 
-  std::vector<TokenId> tokenize(std::string_view text, EncodeOptions options);
+  // Throws kCancelled if the caller leaves before its turn.
+  std::vector<TokenId> tokenize(std::string_view text, EncodeOptions options,
+                                const CallerHooks& caller);
 
   // Also while the model loads.
   ServiceStats stats() const;
@@ -103,8 +108,7 @@ class Service {
  private:
   std::shared_ptr<void> take_ticket(size_t& holders, size_t most);
   void count_ending(const Completion& completion);
-  std::vector<TokenId> encode_prompt(Query& query);
-  std::unique_lock<std::mutex> turn_to_encode(size_t bytes);
+  std::unique_lock<std::mutex> turn_to_encode(size_t bytes, const CallerHooks& caller);
 
   const std::string model_name_;
   const Access access_;
@@ -113,6 +117,7 @@ class Service {
   std::atomic<ServedModel*> model_ = nullptr;
   std::atomic<bool> withdrawn_ = false;
   std::mutex long_text_;
+  RequestMemory request_memory_;
 
   mutable std::mutex mutex_;  // Guards the rest.
   std::condition_variable call_ended_;

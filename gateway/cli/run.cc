@@ -17,7 +17,7 @@ namespace {
 class Dialogue {
  public:
   Dialogue(const TextModel& text, const RunArguments& arguments)
-      : text_(text), raw_(arguments.raw || (!text.chat.has_template() && !arguments.system)) {
+      : raw_(arguments.raw || (!text.chat.has_template() && !arguments.system)) {
     if (arguments.system) messages_.push_back({"system", *arguments.system});
     if (raw_ && !arguments.raw) log::info("the model has no chat template; it will continue text");
   }
@@ -25,17 +25,16 @@ class Dialogue {
   bool is_chat() const { return !raw_; }
 
   // The conversation so far, and then these words.
-  std::vector<TokenId> prompt_for(const std::string& words) const {
+  Prompt prompt_for(const std::string& words) const {
     if (words.empty()) bad_input("the prompt is empty");
-    if (raw_) return text_.tokenizer.encode(words);
+    if (raw_) return words;
     std::vector<ChatMessage> messages = messages_;
     messages.push_back({"user", words});
-    return text_.chat.encode(text_.tokenizer, messages);
+    return Conversation{std::move(messages)};
   }
 
   // Somebody at a terminal keeps the conversation after a turn that is refused.
-  void take_turn(const std::string& words,
-                 FunctionRef<std::string(const std::vector<TokenId>&)> answer) {
+  void take_turn(const std::string& words, FunctionRef<std::string(const Prompt&)> answer) {
     try {
       const std::string reply = answer(prompt_for(words));
       messages_.insert(messages_.end(), {{"user", words}, {"assistant", reply}});
@@ -46,7 +45,6 @@ class Dialogue {
   }
 
  private:
-  const TextModel& text_;
   bool raw_;
   std::vector<ChatMessage> messages_;
 };
@@ -105,8 +103,10 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
   const TextModel text = load_text_model(options.source.path, chat_template);
   Dialogue conversation(text, arguments);
   // In a chat, a trial turn finds a template that cannot be rendered.
-  const std::vector<TokenId> prompt = conversation.prompt_for(words.value_or("?"));
-  if (words) check_prompt(prompt, {opened.vocabulary, options.context_for(opened)});
+  const auto encode = [&](const Prompt& prompt) {
+    return encode_prompt(prompt, text, {opened.vocabulary, options.context_for(opened)});
+  };
+  const std::vector<TokenId> first = encode(conversation.prompt_for(words.value_or("?")));
   text.chat.warn_of_fault();
   CompletionOptions completion = arguments.completion;
   completion.is_chat = conversation.is_chat();
@@ -119,10 +119,12 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
     return answer_prompt(model, text, tokens, completion, common.json);
   };
   if (words) {
-    answer(prompt);
+    answer(first);
   } else {
     log::info("type a message and press Enter; Ctrl-D ends the chat");
-    while (const auto turn = read_turn()) conversation.take_turn(*turn, answer);
+    while (const auto turn = read_turn()) {
+      conversation.take_turn(*turn, [&](const Prompt& prompt) { return answer(encode(prompt)); });
+    }
   }
   const EngineStats stats = model.engine().stats();
   log::info("prompt: {} tokens at {:.1f} tokens/s; answer: {} tokens at {:.1f} tokens/s",

@@ -10,13 +10,16 @@ namespace hearth {
 // Bad input that one field of a request is to blame for.
 class BadField : public Error {
  public:
-  BadField(std::string_view field, std::string_view message)
-      : Error(ErrorCode::kBadInput, message), field_(printable(field)) {}
+  // `cause` is a literal: a name for programs to match, as in OpenAI's errors, or empty.
+  BadField(std::string_view field, std::string_view message, std::string_view cause = {})
+      : Error(ErrorCode::kBadInput, message), field_(printable(field)), cause_(cause) {}
 
   std::string_view field() const { return field_.what(); }
+  std::string_view cause() const { return cause_; }
 
  private:
   std::runtime_error field_;  // A string that is copied without throwing.
+  std::string_view cause_;
 };
 
 template <typename... Args>
@@ -30,6 +33,8 @@ template <typename Check>
 auto blaming(std::string_view field, const Check& check) {
   try {
     return check();
+  } catch (const BadField& error) {
+    throw BadField(field, error.what(), error.cause());
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kBadInput) throw;
     throw BadField(field, error.what());

@@ -1,7 +1,7 @@
 #include "gateway/engine/limits.h"
 
-#include "common/base/error.h"
 #include "common/kernels/layout.h"
+#include "gateway/engine/bad_field.h"
 
 namespace hearth {
 
@@ -16,14 +16,19 @@ void check_token(const char* what, int32_t token, const EngineLimits& limits) {
   bad_input("{} {} is out of range: the vocabulary has {}", what, token, limits.vocabulary);
 }
 
+// Frameworks match the cause and the first words, and then trim the conversation.
+void refuse_long_prompt(std::string_view tokens, const EngineLimits& limits) {
+  throw BadField(
+      "prompt",
+      fmt::format("This model's maximum context length is {} tokens. The prompt has {} "
+                  "tokens, which leaves no room for an answer; shorten it or raise --ctx",
+                  limits.context, tokens),
+      "context_length_exceeded");
+}
+
 void check_prompt(std::span<const int32_t> prompt, const EngineLimits& limits) {
   if (prompt.empty()) bad_input("the prompt is empty");
-  if (prompt.size() >= limits.context) {
-    bad_input(
-        "the prompt has {} tokens, which leaves no room in a context of {}; shorten it or "
-        "raise --ctx",
-        prompt.size(), limits.context);
-  }
+  if (prompt.size() >= limits.context) refuse_long_prompt(std::to_string(prompt.size()), limits);
   for (const int32_t token : prompt) check_token("token id", token, limits);
 }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 namespace hearth {
 
@@ -26,7 +27,10 @@ size_t pages_for(size_t tokens);
 // An id outside the vocabulary is bad input. `what` is for the error.
 void check_token(const char* what, int32_t token, const EngineLimits& limits);
 
-// So is a prompt that is empty or too long.
+// `tokens` is the length of the prompt, in words such as "9000" or "over 9000".
+[[noreturn]] void refuse_long_prompt(std::string_view tokens, const EngineLimits& limits);
+
+// A prompt that is empty or too long, or has such an id, is bad input.
 void check_prompt(std::span<const int32_t> prompt, const EngineLimits& limits);
 
 }  // namespace hearth

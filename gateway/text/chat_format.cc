@@ -164,9 +164,9 @@ jinja::Text ChatFormat::render(std::span<const ChatMessage> messages,
 
 std::vector<TokenId> ChatFormat::encode(const Tokenizer& tokenizer,
                                         std::span<const ChatMessage> messages,
-                                        std::string_view arguments) const {
+                                        std::string_view arguments, size_t max_tokens) const {
   const jinja::Text text = render(messages, arguments);
-  std::vector<TokenId> ids = tokenizer.encode_parts(parts_by_origin(text));
+  std::vector<TokenId> ids = tokenizer.encode_parts(parts_by_origin(text), max_tokens);
   open_once(tokens_.opening, ids);
   return ids;
 }

@@ -50,7 +50,7 @@ class ChatFormat {
   // variables, such as `enable_thinking` and `tools`. A control token in a message or an argument
   // stays text. Whatever keeps the template from rendering is bad input.
   std::vector<TokenId> encode(const Tokenizer& tokenizer, std::span<const ChatMessage> messages,
-                              std::string_view arguments = {}) const;
+                              std::string_view arguments = {}, size_t max_tokens = SIZE_MAX) const;
 
   // The text that `encode` would encode, or empty if the template fails.
   std::string try_text(std::span<const ChatMessage> messages, std::string_view arguments) const;

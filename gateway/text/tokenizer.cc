@@ -69,6 +69,8 @@ class Tokenizer::Tables {
     for (size_t id = 0; id < count; ++id) pieces_.push_back(spell(static_cast<TokenId>(id)));
     ends_run_.resize(count);
     for (const AddedToken& token : spec_.added) index_added(token);
+    for (const Token& token : spec_.vocabulary.tokens)
+      longest_ = std::max(longest_, token.text.size());
     for (const TokenId id : spec_.shown) {
       if (is_control(id)) pieces_[id] = spec_.vocabulary.tokens[id].text;
     }
@@ -80,16 +82,24 @@ class Tokenizer::Tables {
   const std::vector<std::string>& pieces() const { return pieces_; }
 
   // Control tokens that touch `plain_parts`, which are views of `text`, are encoded as text.
-  std::vector<TokenId> encode(std::string_view text,
-                              std::span<const std::string_view> plain_parts) const {
+  std::vector<TokenId> encode(std::string_view text, std::span<const std::string_view> plain_parts,
+                              size_t max_tokens) const {
     constexpr size_t kMaxBytes = size_t{256} << 20;  // Normalized, it still has 32-bit offsets.
     if (text.size() > kMaxBytes) bad_input("the text is longer than {} bytes", kMaxBytes);
+    constexpr size_t kMaxShrinkage = 4;  // Through normalization.
+    if (text.size() / kMaxShrinkage / longest_ > max_tokens) throw TooManyTokens();
     require_utf8(text, "the text");
 
     std::vector<TokenId> ids;
     Bpe::Scratch scratch;
-    const auto on_token = [&](TokenId id) { ids.push_back(id); };
-    const auto on_word = [&](std::string_view word) { bpe_.encode(word, scratch, ids); };
+    const auto on_token = [&](TokenId id) {
+      if (ids.size() >= max_tokens) throw TooManyTokens();
+      ids.push_back(id);
+    };
+    const auto on_word = [&](std::string_view word) {
+      if (ids.size() + word.size() / longest_ > max_tokens) throw TooManyTokens();
+      bpe_.encode(word, scratch, ids);
+    };
     const auto on_normalized_run = [&](std::string_view run) {
       splitter_.split(run, ids.empty(), on_word);
     };
@@ -176,13 +186,15 @@ class Tokenizer::Tables {
   AddedTokens original_tokens_;
   AddedTokens normalized_tokens_;
   std::vector<std::string> pieces_;
+  size_t longest_ = 1;          // The bytes of a token.
   std::vector<bool> ends_run_;  // By id: the text on either side is normalized separately.
 };
 
 Tokenizer::Tokenizer(TokenizerSpec spec) : tables_(std::make_shared<Tables>(std::move(spec))) {}
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
-  std::vector<TokenId> ids = tables_->encode(text, {&text, options.parse_special ? 0U : 1U});
+  std::vector<TokenId> ids =
+      tables_->encode(text, {&text, options.parse_special ? 0U : 1U}, options.max_tokens);
   if (!options.add_special) return ids;
   const TokenizerSpec& spec = tables_->spec();
   const bool has_prefix = std::ranges::mismatch(spec.prefix, ids).in1 == spec.prefix.end();
@@ -191,7 +203,8 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions opti
   return ids;
 }
 
-std::vector<TokenId> Tokenizer::encode_parts(std::span<const PromptPart> parts) const {
+std::vector<TokenId> Tokenizer::encode_parts(std::span<const PromptPart> parts,
+                                             size_t max_tokens) const {
   std::string text;
   for (const PromptPart& part : parts) text += part.text;
   std::vector<std::string_view> plain_parts;
@@ -201,7 +214,7 @@ std::vector<TokenId> Tokenizer::encode_parts(std::span<const PromptPart> parts) 
     if (!part.parse_special && length > 0) plain_parts.push_back(rest.substr(0, length));
     rest.remove_prefix(length);
   }
-  return tables_->encode(text, plain_parts);
+  return tables_->encode(text, plain_parts, max_tokens);
 }
 
 std::string_view Tokenizer::piece(TokenId id) const {

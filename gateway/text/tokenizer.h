@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "common/base/error.h"
+
 namespace hearth {
 
 using TokenId = int32_t;
@@ -15,6 +17,13 @@ using TokenId = int32_t;
 struct EncodeOptions {
   bool add_special = true;    // BOS and the like, as the model asks; never a second BOS.
   bool parse_special = true;  // Control tokens written in the text.
+  size_t max_tokens = SIZE_MAX;
+};
+
+// Ends the encoding of a text as soon as it is seen to have more than `max_tokens`.
+class TooManyTokens : public Error {
+ public:
+  TooManyTokens() : Error(ErrorCode::kBadInput, "the text has too many tokens") {}
 };
 
 struct PromptPart {
@@ -35,7 +44,8 @@ class Tokenizer {
 
   // Encodes the parts as one text, and adds nothing. A control token counts only where it lies
   // wholly in parts that allow it.
-  std::vector<TokenId> encode_parts(std::span<const PromptPart> parts) const;
+  std::vector<TokenId> encode_parts(std::span<const PromptPart> parts,
+                                    size_t max_tokens = SIZE_MAX) const;
 
   // The bytes that a token adds to the output, which may be part of a character. Empty for
   // control tokens other than reasoning tags, and for ids past the vocabulary, since embedding

@@ -65,6 +65,7 @@ class Reply(NamedTuple):
 def parse_events(body):
     *events, rest = body.decode().split("\n\n")
     assert rest == ""
+    events = [event for event in events if not event.startswith(":")]
     assert all(event.startswith("data: ") for event in events)
     return [event[6:] if event == "data: [DONE]" else json.loads(event[6:]) for event in events]
 

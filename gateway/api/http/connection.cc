@@ -1,7 +1,6 @@
 #include "gateway/api/http/connection.h"
 
 #include "common/base/log.h"
-#include "common/base/size_text.h"
 
 namespace hearth::http {
 namespace {
@@ -12,31 +11,11 @@ constexpr size_t kLeastProgress = 1024;  // Or a byte now and then would hold a 
 
 }  // namespace
 
-// A request's body, and its share of the memory that all large ones may take together.
-class Connection::Body {
- public:
-  explicit Body(std::atomic<size_t>& total) : total_(total) {}
-  Body(const Body&) = delete;
-  Body& operator=(const Body&) = delete;
-  ~Body() { total_ -= counted_; }
+struct Connection::Body {
+  explicit Body(RequestMemory& memory) : share(memory) {}
 
-  void count(size_t bytes) {
-    constexpr size_t kSmall = size_t{64} << 10;
-    constexpr size_t kMostInAll = 16 * ServiceLimits::kRequestBytes;
-    if (bytes <= kSmall) return;
-    const size_t more = bytes - std::exchange(counted_, bytes);
-    const size_t total = total_ += more;
-    if (total > kMostInAll) {
-      fail(ErrorCode::kExhausted, "the server is already receiving {} of requests; try again later",
-           size_text(kMostInAll));
-    }
-  }
-
+  RequestMemory::Share share;
   std::string text;
-
- private:
-  std::atomic<size_t>& total_;
-  size_t counted_ = 0;
 };
 
 Connection::Connection(Site& site, std::unique_ptr<Transport> transport, std::string peer)
@@ -126,14 +105,14 @@ void Connection::on_head() {
   }
   admission_ = std::get<Admission>(decision);
   phase_ = Phase::kBody;
-  body_ = std::make_shared<Body>(site_.body_bytes);
+  body_ = std::make_shared<Body>(site_.service.request_memory());
   allow_time();
   if (head_.expects_continue && !reader_->done()) send("HTTP/1.1 100 Continue\r\n\r\n");
 }
 
 void Connection::on_body(bool complete) {
   const size_t bytes = reader_->body().size();
-  body_->count(bytes);
+  body_->share.grow_to(bytes);
   if (complete) return begin_answer();
   if (bytes < body_bytes_at_alarm_ + kLeastProgress) return;
   body_bytes_at_alarm_ = bytes;
@@ -145,8 +124,10 @@ void Connection::begin_answer() {
   phase_ = Phase::kGenerating;
   if (writing_.empty()) transport_->clear_alarm();
   body_->text = std::move(reader_->body());
-  site_.in_background([&site = site_, weak = weak_from_this(), body = std::move(body_),
-                       admission = admission_, peer = peer_] {
+  const bool small = body_->text.size() <= RequestMemory::kSmallBytes;
+  const Site::Executor& in_background = small ? site_.for_small_requests : site_.for_large_requests;
+  in_background([&site = site_, weak = weak_from_this(), body = std::move(body_),
+                 admission = admission_, peer = peer_] {
     if (weak.expired()) return;
     std::shared_ptr<Answer> answer;
     std::optional<Reply> refusal;
@@ -155,6 +136,7 @@ void Connection::begin_answer() {
           parse_openai_request(admission.endpoint, body->text, site.service.model().sampling);
       request.query.key = admission.key;
       request.query.host = peer;
+      request.query.options.hooks.is_gone = [weak] { return weak.expired(); };
       request.query.options.hooks.wake = [&site, weak] {
         site.on_io_thread([weak] {
           if (const auto self = weak.lock()) self->forward_answer();
@@ -174,7 +156,16 @@ void Connection::on_begun(std::shared_ptr<Answer> answer, const std::optional<Re
   if (phase_ != Phase::kGenerating) return;
   if (refusal) return reply(*refusal);
   answer_ = std::move(answer);
+  if (writing_.empty()) await_news();
   forward_answer();
+}
+
+// A slow model is no fault of the client's, so no timeout runs. Clients pass over the comment.
+void Connection::await_news() {
+  if (!answer_ || !answer_->streams()) return transport_->clear_alarm();
+  transport_->set_alarm(site_.service.limits().keep_alive_interval(), [self = shared_from_this()] {
+    self->send_piece(kEvents, ": keep-alive\n\n", false);
+  });
 }
 
 // While a write is pending, tokens wait in the generation, where they are small.
@@ -262,7 +253,7 @@ void Connection::on_written(size_t bytes) {
   }
   if (!writing_.empty() || !queued_.empty()) return write();
   if (phase_ == Phase::kGenerating) {
-    transport_->clear_alarm();  // A slow model is no fault of the client's.
+    await_news();
     return trace_ ? forward_trace() : forward_answer();
   }
   if (phase_ != Phase::kEnding) return;

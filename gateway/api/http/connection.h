@@ -40,11 +40,12 @@ struct Site {
   using Executor = std::function<void(std::function<void()>)>;
 
   Service& service;
-  Executor on_io_thread;  // These two may be called on any thread.
-  Executor in_background;
+  // Each may be called on any thread.
+  Executor on_io_thread;
+  Executor for_small_requests;
+  Executor for_large_requests;  // Apart, so that they hold up no small one.
   size_t most_connections = 0;
   const std::time_t started = std::time(nullptr);
-  std::atomic<size_t> body_bytes = 0;  // Of the large requests that have not been encoded yet.
   std::set<std::shared_ptr<Connection>> connections;  // These two belong to the I/O thread.
   size_t admitted = 0;
 };
@@ -70,7 +71,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     kLingering,   // To close with input unread would reset the connection, and lose the reply.
     kClosed,
   };
-  class Body;
+  struct Body;
 
   void await_request();
   void read();
@@ -81,6 +82,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void begin_answer();
   void on_begun(std::shared_ptr<Answer> answer, const std::optional<Reply>& refusal);
   void forward_answer();
+  void await_news();
   void forward_trace();
   void send_piece(std::string_view media_type, std::string_view piece, bool last);
   void reply(const Reply& reply);

@@ -17,7 +17,7 @@ namespace asio = boost::asio;
 using asio::ip::tcp;
 using boost::system::error_code;
 
-constexpr size_t kEncodingThreads = 4;
+constexpr size_t kEncodingThreads = 2;    // For small requests, and as many for large ones.
 constexpr size_t kSpareConnections = 64;  // Over the limit, to be told so.
 
 // Raises the limit on descriptors, whose usual 1024 would leave none to restart a worker with.
@@ -88,7 +88,10 @@ struct HttpServer::State {
       : tls(tls_context(service.access().tls)),
         site{.service = service,
              .on_io_thread = [this](auto task) { asio::post(io, std::move(task)); },
-             .in_background = [this](auto task) { asio::post(background, std::move(task)); },
+             .for_small_requests =
+                 [this](auto task) { asio::post(small_requests, std::move(task)); },
+             .for_large_requests =
+                 [this](auto task) { asio::post(large_requests, std::move(task)); },
              .most_connections = room_for_connections(service.limits().connections)} {}
 
   error_code listen(tcp::endpoint endpoint) {
@@ -159,7 +162,8 @@ struct HttpServer::State {
   std::optional<asio::ssl::context> tls;
   asio::io_context io{1};
   http::Site site;
-  asio::thread_pool background{kEncodingThreads};
+  asio::thread_pool small_requests{kEncodingThreads};
+  asio::thread_pool large_requests{kEncodingThreads};
   std::list<Listener> listeners;
   uint16_t port = 0;
   std::thread thread;
@@ -185,8 +189,10 @@ HttpServer::HttpServer(const std::string& address, Service& service)
 }
 
 HttpServer::~HttpServer() {
-  state_->background.stop();
-  state_->background.join();
+  for (asio::thread_pool* pool : {&state_->small_requests, &state_->large_requests}) {
+    pool->stop();
+    pool->join();
+  }
   state_->site.on_io_thread([state = state_.get()] { state->stop(); });
   state_->thread.join();
 }

@@ -62,8 +62,10 @@ Reply error_reply(const std::exception& exception) {
                                                       : "invalid_request_error";
   const auto* blamed = dynamic_cast<const BadField*>(&exception);
   const std::string param = blamed != nullptr ? json_string(blamed->field()) : "null";
+  const bool has_cause = blamed != nullptr && !blamed->cause().empty();
   reply.body = fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":"{}"}}}})",
-                           json_string(message), type, param, names_of(reply.status).code);
+                           json_string(message), type, param,
+                           has_cause ? blamed->cause() : names_of(reply.status).code);
   return reply;
 }
 
