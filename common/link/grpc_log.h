@@ -2,7 +2,7 @@
 
 namespace hearth {
 
-// Sends gRPC's own messages to the debug log; its errors reach the user through ours.
+// Sends gRPC's errors to the log as warnings, and its other messages to the debug log.
 void route_grpc_log();
 
 }  // namespace hearth

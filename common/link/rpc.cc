@@ -5,8 +5,6 @@
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include <array>
 #include <utility>
@@ -24,17 +22,6 @@ constexpr std::array<std::pair<ErrorCode, grpc::StatusCode>, 5> kStatusCodes = {
     {ErrorCode::kCancelled, grpc::StatusCode::CANCELLED},
     {ErrorCode::kInternal, grpc::StatusCode::INTERNAL},
 }};
-
-// gRPC would unlink such a socket and take its place.
-bool is_live_unix_socket(std::string_view address) {
-  constexpr std::string_view kScheme = "unix:";
-  if (!address.starts_with(kScheme)) return false;
-  sockaddr_un peer{.sun_family = AF_UNIX};
-  address.substr(kScheme.size()).copy(peer.sun_path, sizeof(peer.sun_path) - 1);
-  const Descriptor probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  return connect(probe.get(), reinterpret_cast<const sockaddr*>(&peer), sizeof(peer)) == 0 ||
-         errno == EAGAIN;
-}
 
 std::shared_ptr<grpc::ServerCredentials> worker_credentials(const WorkerTls& tls) {
   if (tls.chain.empty()) return grpc::InsecureServerCredentials();
@@ -99,36 +86,55 @@ std::shared_ptr<grpc::Channel> open_worker_channel(const std::string& address,
       arguments);
 }
 
-Listener listen(const std::string& address, grpc::Service& service, const WorkerTls& tls) {
-  return listen(address, service, worker_credentials(tls), [&](grpc::ServerBuilder& builder) {
+Listener::Listener(const ListenAddress& address,
+                   const std::shared_ptr<grpc::ServerCredentials>& credentials,
+                   FunctionRef<void(grpc::ServerBuilder&)> configure, Admit admit)
+    : acceptor_(address, true) {
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::ServerBuilder builder;
+  intake_ = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials);
+  configure(builder);
+  server_ = builder.BuildAndStart();
+  if (server_ == nullptr) fail(ErrorCode::kUnavailable, "cannot start gRPC on {}", address.text);
+  acceptor_.start([this, admit = std::move(admit)](Descriptor socket, const Peer& peer) {
+    if (admit && !admit(socket.get(), peer)) return;
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+    connection.fd = socket.release();
+    intake_->HandleNewConnection(&connection);
+  });
+}
+
+Listener::~Listener() { acceptor_.stop(); }
+
+void Listener::shut_down(std::chrono::seconds grace) {
+  acceptor_.stop();
+  server_->Shutdown(std::chrono::system_clock::now() + grace);
+}
+
+// gRPC gives a URI, such as ipv4:127.0.0.1:80 or ipv6:%5B::1%5D:80. Older ones escape nothing.
+Peer peer_of(const grpc::ServerContext& context) {
+  const std::string uri = context.peer();
+  if (!uri.starts_with("ipv")) return {};
+  const size_t start = uri.find(':') + 1;
+  const size_t colon = uri.rfind(':');
+  const size_t bracket = uri[start] == '%' ? 3 : uri[start] == '[' ? 1 : 0;
+  const std::string host = uri.substr(start + bracket, colon - start - 2 * bracket);
+  return {host.substr(0, host.find('%')), static_cast<uint16_t>(std::stoi(uri.substr(colon + 1)))};
+}
+
+Listener listen(const ListenAddress& address, grpc::Service& service, const WorkerTls& tls) {
+  const auto configure = [&](grpc::ServerBuilder& builder) {
+    builder.RegisterService(&service);
     builder.SetMaxReceiveMessageSize(-1);
-    if (address.starts_with("unix:")) return;
+    if (!address.path.empty()) return;
     // A gateway whose machine has vanished would keep the worker in use for ever.
     constexpr int kPatienceMs = 20'000;
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kPatienceMs);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPatienceMs);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  });
-}
-
-Listener listen(const std::string& address, grpc::Service& service,
-                const std::shared_ptr<grpc::ServerCredentials>& credentials,
-                FunctionRef<void(grpc::ServerBuilder&)> configure) {
-  grpc::EnableDefaultHealthCheckService(true);
-  Listener listener;
-  grpc::ServerBuilder builder;
-  // With SO_REUSEPORT, gRPC's default, a second server would silently take half of the calls.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.AddListeningPort(address, credentials, &listener.port);
-  configure(builder);
-  builder.RegisterService(&service);
-  if (!is_live_unix_socket(address)) listener.server = builder.BuildAndStart();
-  if (listener.server == nullptr) {
-    fail(ErrorCode::kUnavailable,
-         "cannot listen on {}: the address is in use or not this machine's; choose another",
-         address);
-  }
-  return listener;
+  };
+  return {address, worker_credentials(tls), configure};
 }
 
 }  // namespace hearth

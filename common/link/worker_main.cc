@@ -73,18 +73,15 @@ int run_worker(std::string_view program, std::span<char* const> arguments, grpc:
     // Ctrl-C is for the gateway, which needs its workers in order to finish what it has begun.
     if (lifeline) std::signal(SIGINT, SIG_IGN);
     std::signal(SIGPIPE, SIG_IGN);
-    const Listener listener =
-        listen(address, service, secure(address, lifeline.has_value(), token));
+    const WorkerTls tls = secure(address, lifeline.has_value(), token);
+    const ListenAddress parsed = ListenAddress::parse(kAddressVariable, address, true);
+    const Listener listener = listen(parsed, service, tls);
     if (lifeline) {
       await_end_of_file(*lifeline);
       remove_socket(address);
     } else {
-      const std::string_view given(address);
-      const size_t host = given.starts_with("unix") ? 0 : given.rfind(':') + 1;
-      // Port 0 has become a real one.
-      log::info("listening on {}",
-                host == 0 ? address : fmt::format("{}{}", given.substr(0, host), listener.port));
-      listener.server->Wait();
+      log::info("listening on {}", parsed.with_port(listener.port()));
+      listener.wait();
     }
     alarm(5);  // Whatever that call does, the process ends.
     before_exit();

@@ -4,13 +4,13 @@ hearth_library(hearth_stats
   PRIVATE PkgConfig::PROMETHEUS)
 
 hearth_library(hearth_service
-  SOURCES access.cc completion.cc live_trace.cc prompt.cc request_memory.cc
+  SOURCES access.cc completion.cc descriptor_limit.cc live_trace.cc prompt.cc request_memory.cc
           sampling_defaults.cc service.cc
   PUBLIC hearth_stats hearth_text hearth_workers
   PRIVATE OpenSSL::Crypto)
 
 hearth_library(hearth_api
-  SOURCES grpc_messages.cc grpc_server.cc receive_gate.cc watchdog.cc
+  SOURCES connection_table.cc grpc_messages.cc grpc_server.cc receive_gate.cc watchdog.cc
   PUBLIC hearth_service
   PRIVATE hearth_proto_health hearth_proto_inference hearth_rpc ${GRPC_REFLECTION_LIBRARY})
 

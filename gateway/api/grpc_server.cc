@@ -12,6 +12,7 @@
 #include "common/base/clock.h"
 #include "common/link/messages.h"
 #include "common/link/rpc.h"
+#include "gateway/api/connection_table.h"
 #include "gateway/api/grpc_messages.h"
 #include "gateway/api/health_service.h"
 #include "gateway/api/receive_gate.h"
@@ -38,8 +39,11 @@ CallerHooks hooks_of(const grpc::ServerContext& context) {
 
 class InferenceService final : public StreamedInference {
  public:
-  explicit InferenceService(hearth::Service& service)
-      : service_(service), gate_(service.limits().patience), watchdog_(service.limits().patience) {}
+  InferenceService(hearth::Service& service, ConnectionTable& connections)
+      : service_(service),
+        connections_(connections),
+        gate_(service.limits().patience),
+        watchdog_(service.limits().patience) {}
 
   grpc::Status StreamedGenerate(
       grpc::ServerContext* context,
@@ -157,14 +161,17 @@ class InferenceService final : public StreamedInference {
       return {grpc::StatusCode::UNAUTHENTICATED,
               "the API key is missing or wrong; send 'authorization: Bearer KEY'"};
     }
-    return guarded([&] { body(*key); });
+    return guarded([&] {
+      const std::shared_ptr<void> in_use = connections_.note_call(peer_of(context));
+      body(*key);
+    });
   }
 
   std::unique_ptr<hearth::Service::Call> begin(grpc::ServerContext& context,
                                                const v1::GenerateRequest& request, size_t key) {
     Query query = read_query(request, service_.model().sampling);
     query.key = key;
-    query.host = context.peer().substr(0, context.peer().rfind(':'));
+    query.host = peer_of(context).host;
     query.options.hooks = hooks_of(context);
     return service_.begin(std::move(query));
   }
@@ -197,6 +204,7 @@ class InferenceService final : public StreamedInference {
   }
 
   hearth::Service& service_;
+  ConnectionTable& connections_;
   ReceiveGate gate_;
   Watchdog watchdog_;
   std::atomic<size_t> generating_ = 0;
@@ -227,31 +235,39 @@ void configure_for_clients(const ServiceLimits& limits, grpc::ServerBuilder& bui
 }  // namespace
 
 struct GrpcServer::State {
-  explicit State(Service& shared) : service(shared), health(shared) {}
+  State(const ListenAddress& address, Service& shared, size_t max_connections)
+      : connections(max_connections),
+        service(shared, connections),
+        health(shared),
+        listener(
+            address, credentials_for(shared.access()),
+            [&](grpc::ServerBuilder& builder) {
+              configure_for_clients(shared.limits(), builder);
+              builder.SetOption(
+                  std::make_unique<grpc::HealthCheckServiceServerBuilderOption>(nullptr));
+              builder.RegisterService(&health);
+              builder.RegisterService(&service);
+            },
+            [this](int socket, const Peer& peer) { return connections.admit(socket, peer); }) {}
 
+  ConnectionTable connections;
   InferenceService service;
   HealthService health;
   Listener listener;
 };
 
-GrpcServer::GrpcServer(const std::string& address, Service& service)
-    : state_(std::make_unique<State>(service)) {
+GrpcServer::GrpcServer(const ListenAddress& address, Service& service, size_t max_connections) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  const auto configure = [&](grpc::ServerBuilder& builder) {
-    configure_for_clients(service.limits(), builder);
-    builder.SetOption(std::make_unique<grpc::HealthCheckServiceServerBuilderOption>(nullptr));
-    builder.RegisterService(&state_->health);
-  };
-  state_->listener = listen(address, state_->service, credentials_for(service.access()), configure);
+  state_ = std::make_unique<State>(address, service, max_connections);
 }
 
-// Each connection gets a GOAWAY. A client may keep a call open, so this cannot wait for them all.
+// A client may keep a call open, so this cannot wait for them all.
 GrpcServer::~GrpcServer() {
   state_->health.close();
-  state_->listener.server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(2));
+  state_->listener.shut_down(std::chrono::seconds(2));
 }
 
-int GrpcServer::port() const { return state_->listener.port; }
+int GrpcServer::port() const { return state_->listener.port(); }
 
 void GrpcServer::refresh_health() { state_->health.refresh(); }
 

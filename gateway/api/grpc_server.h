@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "common/link/listen_address.h"
 #include "gateway/api/service.h"
 
 namespace hearth {
@@ -11,7 +12,7 @@ namespace hearth {
 // use is an error before a long load. Borrows the service. Thread-safe.
 class GrpcServer {
  public:
-  GrpcServer(const std::string& address, Service& service);
+  GrpcServer(const ListenAddress& address, Service& service, size_t max_connections);
   ~GrpcServer();  // Gives answers that are complete a moment to leave, and cancels the rest.
 
   int port() const;

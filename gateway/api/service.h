@@ -36,7 +36,7 @@ struct ServiceLimits {
   // More than kMessages are bad input.
   static void check_message_count(size_t count);
 
-  size_t connections = 1024;                   // Over HTTP. Over gRPC, calls that generate.
+  size_t connections = 1024;                   // Of each port, and gRPC calls that generate.
   std::chrono::duration<double> patience{30};  // For a client that neither sends nor reads.
 
   // A stream that has nothing to say for this long says so, or a proxy would take it for dead.

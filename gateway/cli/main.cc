@@ -142,7 +142,7 @@ void add_serve(CLI::App& parent, Arguments& arguments) {
   add_number<size_t>(app, "--max-waiting", serve.max_waiting, 0, 4096,
                      "Requests that may wait for their turn (default 256)");
   add_number<size_t>(app, "--max-connections", serve.limits.connections, 1, 16384,
-                     "HTTP connections, and gRPC calls that generate (default 1024 each)");
+                     "Connections of each port, and gRPC calls that generate (default 1024)");
   add_number(app, "--client-timeout", serve.limits.patience, 0.1, 86400.0,
              "Seconds that a client may take to send or to read (default 30)");
   add_number(app, "--drain-delay", serve.drain_delay, 0.0, 3600.0,

@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "common/base/function_ref.h"
 #include "common/base/log.h"
+#include "gateway/api/descriptor_limit.h"
 #include "gateway/api/grpc_server.h"
 #include "gateway/api/http/http_server.h"
 #include "gateway/cli/commands.h"
@@ -18,39 +19,15 @@ namespace {
 constexpr size_t kRestartAttempts = 5;
 constexpr std::chrono::seconds kDrainLimit(300);
 
-// Where a server listens, as typed.
-class Address {
- public:
-  // Checked here, since gRPC takes a missing port as 443 and wraps one that is too large.
-  Address(std::string_view option, const std::string& text, bool allows_unix) : text_(text) {
-    if (allows_unix && text.starts_with("unix:")) return;
-    const size_t colon = text.rfind(':');
-    const std::string port = colon == std::string::npos ? "" : text.substr(colon + 1);
-    if (colon == 0 || port.empty() || port.size() > 5 ||
-        port.find_first_not_of("0123456789") != std::string::npos || std::stoi(port) > 65535) {
-      bad_input("{} is '{}'; give HOST:PORT, as in 127.0.0.1:50051", option, text);
-    }
-    host_ = text.substr(0, colon);
+void announce(std::string_view protocol, const ListenAddress& address, int port,
+              const Access& access) {
+  if (!address.is_local() && access.keys.empty()) {
+    log::warn("anybody who reaches {} can use the model; see --api-key-file", address.text);
+  } else if (!address.is_local() && !access.tls) {
+    log::warn("keys and prompts reach {} in the clear; see --tls-cert", address.text);
   }
-
-  const std::string& text() const { return text_; }
-
-  void announce(std::string_view protocol, int port, const Access& access) const {
-    const bool local =
-        host_.empty() || host_.starts_with("127.") || host_ == "[::1]" || host_ == "localhost";
-    if (!local && access.keys.empty()) {
-      log::warn("anybody who reaches {} can use the model; see --api-key-file", text_);
-    } else if (!local && !access.tls) {
-      log::warn("keys and prompts reach {} in the clear; see --tls-cert", text_);
-    }
-    log::info("serving {} on {}", protocol,
-              host_.empty() ? text_ : fmt::format("{}:{}", host_, port));
-  }
-
- private:
-  std::string text_;
-  std::string host_;  // Empty for a Unix socket.
-};
+  log::info("serving {} on {}", protocol, address.with_port(port));
+}
 
 // glibc gives each thread a heap that keeps its peak size, so memory creeps up as calls come and go
 // on different threads. Must precede the first thread.
@@ -115,16 +92,18 @@ void follow_engine(const Engine& engine, GrpcServer& server, FunctionRef<bool()>
 void serve_command(const CommonArguments& common, const ServeArguments& arguments) {
   share_one_heap();
   fork_if_init();
-  const Address grpc_address("--grpc", arguments.grpc_address, true);
-  std::optional<Address> http_address;
+  const ListenAddress grpc_address = ListenAddress::parse("--grpc", arguments.grpc_address, true);
+  std::optional<ListenAddress> http_address;
   if (arguments.http_address != "off")
-    http_address.emplace("--http", arguments.http_address, false);
+    http_address = ListenAddress::parse("--http", arguments.http_address, false);
   Service service(name_of_model(common), read_access(arguments), arguments.limits);
   StopSignals signals;
   if (common.trace) check_writable(*common.trace);
-  GrpcServer grpc(grpc_address.text(), service);
+  const size_t connections =
+      room_for_connections(arguments.limits.connections, http_address ? 2 : 1);
+  GrpcServer grpc(grpc_address, service, connections);
   std::optional<HttpServer> http;
-  if (http_address) http.emplace(http_address->text(), service);
+  if (http_address) http.emplace(*http_address, service, connections);
 
   std::unique_ptr<ServedModel> model = load_served_model(common, arguments, signals);
   if (model == nullptr) return;
@@ -132,8 +111,8 @@ void serve_command(const CommonArguments& common, const ServeArguments& argument
   TraceFile trace(common);
   service.set_model(std::move(model));
   log::info("{}; a KV cache of {} tokens", loaded.plan().summary(), loaded.plan().limits.kv_tokens);
-  if (http) http_address->announce("HTTP", http->port(), service.access());
-  grpc_address.announce("gRPC", grpc.port(), service.access());
+  if (http) announce("HTTP", *http_address, http->port(), service.access());
+  announce("gRPC", grpc_address, grpc.port(), service.access());
   const std::stop_token stop = signals.drain_on_signal();
   const std::stop_callback withdraw(stop, [&service] { service.withdraw(); });
   follow_engine(loaded.engine(), grpc, [&service] { return service.withdrawn(); });

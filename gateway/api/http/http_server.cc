@@ -1,13 +1,13 @@
 #include "gateway/api/http/http_server.h"
 
 #include <netinet/tcp.h>
-#include <sys/resource.h>
 
-#include <charconv>
-#include <list>
+#include <future>
 #include <thread>
 
 #include "common/base/log.h"
+#include "common/link/acceptor.h"
+#include "gateway/api/descriptor_limit.h"
 #include "gateway/api/http/asio_transport.h"
 
 namespace hearth {
@@ -17,43 +17,7 @@ namespace asio = boost::asio;
 using asio::ip::tcp;
 using boost::system::error_code;
 
-constexpr size_t kEncodingThreads = 2;    // For small requests, and as many for large ones.
-constexpr size_t kSpareConnections = 64;  // Over the limit, to be told so.
-
-// Raises the limit on descriptors, whose usual 1024 would leave none to restart a worker with.
-size_t room_for_connections(size_t wanted) {
-  const size_t others = kSpareConnections + 192;
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return wanted;
-  // As many again for gRPC.
-  const rlimit raised{std::clamp<rlim_t>(2 * wanted + others, limit.rlim_cur, limit.rlim_max),
-                      limit.rlim_max};
-  if (setrlimit(RLIMIT_NOFILE, &raised) == 0) limit = raised;
-  if (limit.rlim_cur >= wanted + others) return wanted;
-  const size_t room = std::max<size_t>(limit.rlim_cur, others + 1) - others;
-  log::warn("HTTP takes only {} connections; for more, raise ulimit -n", room);
-  return room;
-}
-
-std::set<tcp::endpoint> resolve(asio::io_context& io, const std::string& address) {
-  const size_t colon = address.rfind(':');
-  const char* end = address.data() + address.size();
-  uint16_t port = 0;
-  const auto number = std::from_chars(address.data() + (colon + 1), end, port);
-  if (colon == 0 || colon == std::string::npos || number.ec != std::errc() || number.ptr != end) {
-    bad_input("--http is '{}'; give HOST:PORT, as in 127.0.0.1:8080", address);
-  }
-  std::string host = address.substr(0, colon);
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  error_code error;
-  std::set<tcp::endpoint> endpoints;
-  for (const auto& entry : tcp::resolver(io).resolve(host, std::to_string(port),
-                                                     tcp::resolver::numeric_service, error)) {
-    endpoints.insert(entry.endpoint());
-  }
-  if (error) bad_input("cannot listen for HTTP on {}: {}", address, error.message());
-  return endpoints;
-}
+constexpr size_t kEncodingThreads = 2;  // For small requests, and as many for large ones.
 
 std::optional<asio::ssl::context> tls_context(const std::optional<TlsIdentity>& identity) {
   if (!identity) return std::nullopt;
@@ -67,9 +31,7 @@ std::optional<asio::ssl::context> tls_context(const std::optional<TlsIdentity>& 
   return context;
 }
 
-void tune(int socket) {
-  const int on = 1;
-  setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+void limit_unsent_bytes(int socket) {
   // Otherwise the kernel takes megabytes for a client that does not read, and one that reads
   // slowly shows no progress until it has taken a third of them.
   const int unsent_bytes = 32 << 10;
@@ -79,12 +41,7 @@ void tune(int socket) {
 }  // namespace
 
 struct HttpServer::State {
-  struct Listener {
-    http::SocketOf<asio::basic_socket_acceptor> acceptor;
-    http::Timer pause;
-  };
-
-  explicit State(Service& service)
+  State(const ListenAddress& address, Service& service, size_t max_connections)
       : tls(tls_context(service.access().tls)),
         site{.service = service,
              .on_io_thread = [this](auto task) { asio::post(io, std::move(task)); },
@@ -92,53 +49,18 @@ struct HttpServer::State {
                  [this](auto task) { asio::post(small_requests, std::move(task)); },
              .for_large_requests =
                  [this](auto task) { asio::post(large_requests, std::move(task)); },
-             .most_connections = room_for_connections(service.limits().connections)} {}
+             .most_connections = max_connections},
+        acceptor(address, false) {}
 
-  error_code listen(tcp::endpoint endpoint) {
-    if (port != 0) endpoint.port(port);
-    Listener listener{decltype(Listener::acceptor)(io), http::Timer(io)};
-    auto& acceptor = listener.acceptor;
-    const int descriptor = socket(endpoint.protocol().family(), SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (descriptor < 0) return {errno, boost::system::system_category()};
-    error_code error;
-    acceptor.assign(endpoint.protocol(), descriptor);
-    acceptor.non_blocking(true);
-    acceptor.set_option(asio::socket_base::reuse_address(true));
-    acceptor.bind(endpoint, error);
-    if (!error) acceptor.listen(asio::socket_base::max_listen_connections, error);
-    if (error) return error;
-    port = acceptor.local_endpoint().port();
-    await_clients(listeners.emplace_back(std::move(listener)));
-    return {};
-  }
-
-  void await_clients(Listener& listener) {
-    listener.acceptor.async_wait(asio::socket_base::wait_read, [this, &listener](error_code) {
-      if (listener.acceptor.is_open()) accept_client(listener);
-    });
-  }
-
-  // Not Asio's accept, whose sockets a restarted worker would inherit and hold open.
-  void accept_client(Listener& listener) {
-    tcp::endpoint peer;
-    socklen_t size = peer.capacity();
-    const int descriptor =
-        accept4(listener.acceptor.native_handle(), peer.data(), &size, SOCK_CLOEXEC);
-    if (descriptor < 0 && errno != EAGAIN && errno != ECONNABORTED) {
-      // Out of descriptors or memory, most likely, and the client is still there to be seen.
-      listener.pause.expires_after(std::chrono::milliseconds(100));
-      listener.pause.async_wait([this, &listener](error_code) { await_clients(listener); });
-      return;
-    }
-    await_clients(listener);
-    if (descriptor < 0) return;
-    http::Socket client(io, peer.protocol(), descriptor);
+  void adopt(Descriptor socket, const std::string& host) {
     if (site.connections.size() >= site.most_connections + kSpareConnections) return;
-    tune(descriptor);
+    limit_unsent_bytes(socket.get());
+    // Asio would need the family only to open a socket, or to name its ends.
+    http::Socket client(io, tcp::v4(), socket.get());
+    socket.release();
     auto transport =
         std::make_unique<http::AsioTransport>(std::move(client), tls ? &*tls : nullptr);
-    std::make_shared<http::Connection>(site, std::move(transport), peer.address().to_string())
-        ->start();
+    std::make_shared<http::Connection>(site, std::move(transport), host)->start();
   }
 
   // Returns when nothing is left to wait for.
@@ -153,42 +75,36 @@ struct HttpServer::State {
   }
 
   void stop() {
-    error_code ignored;
-    for (Listener& listener : listeners) listener.acceptor.close(ignored);
+    work.reset();
     const auto open = site.connections;  // A copy, since they remove themselves.
     for (const auto& connection : open) connection->stop();
   }
 
   std::optional<asio::ssl::context> tls;
   asio::io_context io{1};
+  asio::executor_work_guard<http::IoExecutor> work{io.get_executor()};
   http::Site site;
   asio::thread_pool small_requests{kEncodingThreads};
   asio::thread_pool large_requests{kEncodingThreads};
-  std::list<Listener> listeners;
-  uint16_t port = 0;
+  Acceptor acceptor;
   std::thread thread;
 };
 
-HttpServer::HttpServer(const std::string& address, Service& service)
-    : state_(std::make_unique<State>(service)) {
-  // A name may have addresses of both kinds, of which the machine need have only one.
-  error_code error;
-  bool absent = false;
-  for (const tcp::endpoint& endpoint : resolve(state_->io, address)) {
-    error = state_->listen(endpoint);
-    absent = error == boost::system::errc::address_not_available ||
-             error == boost::system::errc::address_family_not_supported;
-    if (error && !absent) break;
-  }
-  if (state_->listeners.empty() || (error && !absent)) {
-    fail(ErrorCode::kUnavailable,
-         "cannot listen for HTTP on {}: {}; give another --http, or --http off", address,
-         error.message());
-  }
-  state_->thread = std::thread([state = state_.get()] { state->run(); });
+HttpServer::HttpServer(const ListenAddress& address, Service& service, size_t max_connections)
+    : state_(std::make_unique<State>(address, service, max_connections)) {
+  State* state = state_.get();
+  state->thread = std::thread([state] { state->run(); });
+  state->acceptor.start([state](Descriptor socket, const Peer& peer) {
+    // It waits, so that no queue of open sockets grows beyond the limit.
+    std::packaged_task<void()> adoption([&] { state->adopt(std::move(socket), peer.host); });
+    std::future<void> adopted = adoption.get_future();
+    asio::post(state->io, [adoption = std::move(adoption)]() mutable { adoption(); });
+    adopted.get();
+  });
 }
 
 HttpServer::~HttpServer() {
+  state_->acceptor.stop();
   for (asio::thread_pool* pool : {&state_->small_requests, &state_->large_requests}) {
     pool->stop();
     pool->join();
@@ -197,6 +113,6 @@ HttpServer::~HttpServer() {
   state_->thread.join();
 }
 
-int HttpServer::port() const { return state_->port; }
+int HttpServer::port() const { return state_->acceptor.port(); }
 
 }  // namespace hearth
