@@ -31,6 +31,10 @@ void eval_command(const CommonArguments& common, const EvalArguments& arguments)
   const std::string words = read_text_argument(arguments.text_file);
   WorkerOptions options = locate_model(common);
   const Model model = open_with_profile(common, options);
+  if (options.profile && !common.profile.quality && options.quality == Quality::kExact) {
+    log::info(
+        "this model runs `exact` by default; --quality balanced or fast measures its profile");
+  }
   if (options.context == 0) options.context = std::min(kDefaultWindow, model.context_limit);
   options.sequences = 2;
   const TokenizedText text(load_text_model(options.source.path).tokenizer, words, model.vocabulary);

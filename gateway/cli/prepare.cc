@@ -21,6 +21,18 @@ Json describe_mode(const Model& model, const Profile& profile, Quality quality) 
           {"least_recall", std::ranges::min(mode.recalls)}};
 }
 
+std::string report_speeds(const QualitySpeeds& speeds, Json& json) {
+  std::string text = "speed       ";
+  for (const QualityInfo& quality : kQualities) {
+    const auto [rate, speedup] = speeds[static_cast<size_t>(quality.quality)];
+    json[quality.name].update({{"decode_tokens_per_s", rate}, {"speedup", speedup}});
+    text += quality.quality == Quality::kExact
+                ? fmt::format("exact measured {:.1f} tokens/s", rate)
+                : fmt::format(", {} {:.2f} times as fast", quality.name, speedup);
+  }
+  return text + "\n";
+}
+
 }  // namespace
 
 void prepare_command(const CommonArguments& common, PrepareOptions options) {
@@ -31,7 +43,7 @@ void prepare_command(const CommonArguments& common, PrepareOptions options) {
   const Model model = open_model(workers.source);
   const TextModel text_model = load_text_model(workers.source.path, chat_template);
   text_model.chat.warn_of_fault();
-  const auto [path, profile] = prepare_profile(model, text_model, workers, options);
+  const auto [path, profile, speeds] = prepare_profile(model, text_model, workers, options);
 
   std::vector<size_t> ranks;
   size_t parameters = 0;
@@ -64,6 +76,10 @@ void prepare_command(const CommonArguments& common, PrepareOptions options) {
         100 * std::min(json["fast"]["least_recall"].get<double>(),
                        json["balanced"]["least_recall"].get<double>()));
   }
+  text += fmt::format("default     {}; --quality chooses another\n",
+                      info(default_quality(profile)).name);
+  json["default_quality"] = info(default_quality(profile)).name;
+  if (speeds) text += report_speeds(*speeds, json);
   print(common.json ? json.dump() + "\n" : text);
 }
 

@@ -94,9 +94,10 @@ inline void add_engine_options(CLI::App& app, CommonArguments& common) {
   add_load_options(app, common.workers);
   std::map<std::string, Quality> qualities;
   for (const QualityInfo& quality : kQualities) qualities.emplace(quality.name, quality.quality);
-  add_choice(app, "--quality", common.profile.quality, qualities,
-             "Mean KL budget: exact 0, balanced 0.02, fast 0.08 (default: balanced with a profile, "
-             "else exact)");
+  add_choice(
+      app, "--quality", common.profile.quality, qualities,
+      "Mean KL budget: exact 0, balanced 0.02, fast 0.08 (default: balanced with predictors, "
+      "else exact)");
   add_file(app, "--profile", common.profile.file, "A profile other than the cached one");
   app.add_flag("--sparse-prompt", common.workers.sparse_prompt,
                "Select neurons for prompt tokens too");

@@ -1,5 +1,6 @@
 #include "gateway/workers/profile_store.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <set>
 
@@ -112,6 +113,12 @@ fs::path cached_profile_path(const Model& model, std::string_view fingerprint,
                      quant_name(quant));
 }
 
+// Thresholds alone lose accuracy and gain next to no time.
+Quality default_quality(const Profile& profile) {
+  const auto predicts = [](const LayerProfile& layer) { return layer.predictor.rank() > 0; };
+  return std::ranges::any_of(profile.layers, predicts) ? Quality::kBalanced : Quality::kExact;
+}
+
 void choose_profile(const ProfileRequest& request, const Model& model, WorkerOptions& options) {
   std::optional<Profile> profile;
   if (request.file) {
@@ -124,7 +131,7 @@ void choose_profile(const ProfileRequest& request, const Model& model, WorkerOpt
     profile = Profile::of_own_predictors(model);
     profile->quant = options.source.quant;
   }
-  options.quality = request.quality.value_or(profile ? Quality::kBalanced : Quality::kExact);
+  options.quality = request.quality.value_or(profile ? default_quality(*profile) : Quality::kExact);
   const std::string prepare =
       fmt::format("`hearth prepare MODEL{}{}`", options.source.quant ? " --quant " : "",
                   quant_name(options.source.quant));

@@ -17,9 +17,12 @@ std::string find_fingerprint(const Model& model, size_t threads, const std::stop
 std::filesystem::path cached_profile_path(const Model& model, std::string_view fingerprint,
                                           std::optional<WeightType> quant);
 
+// `balanced` if it has predictors, and else `exact`.
+Quality default_quality(const Profile& profile);
+
 struct ProfileRequest {
   std::optional<std::filesystem::path> file;  // By default, the cached one.
-  std::optional<Quality> quality;             // By default `balanced`, or with no profile `exact`.
+  std::optional<Quality> quality;             // By default the profile's, or else `exact`.
 };
 
 // Sets the profile and the quality in `options`. A cached profile that cannot be used is passed

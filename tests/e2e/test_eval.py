@@ -54,7 +54,9 @@ def test_the_figures_of_a_sparse_quality(prepared, text, tmp_path):
     made, window = prepared("gelu"), TOKENS[:201]
     profile = made.hand_made(THRESHOLD)
     options = ("--profile", profile.write(tmp_path / "profile"), "--hot-fraction", 0.3)
-    result = hearth_json("eval", made.path, *text, "--tokens", 200, *options)
+    result = hearth_json(
+        "eval", made.path, *text, "--tokens", 200, "--quality", "balanced", *options
+    )
     exact = reference_logits(made.model, window[:-1])
     sparse = SparseReference(made.model, profile, "balanced", window[:-1])
 
@@ -91,7 +93,8 @@ def test_a_long_text_is_cut_into_windows(model, model_file):
 
 def test_the_report_names_the_quality_and_its_budget(prepared, text):
     made = prepared("swiglu")
-    done = hearth("eval", made.path, *text, "--tokens", 20, "--profile", made.profile_file)
+    options = ("--profile", made.profile_file, "--quality", "balanced")
+    done = hearth("eval", made.path, *text, "--tokens", 20, *options)
     assert done.returncode == 0
     assert "balanced, over 20 tokens" in done.stdout
     assert "budget of 0.02" in done.stdout

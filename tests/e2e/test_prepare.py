@@ -1,5 +1,6 @@
 """`hearth prepare`, and how other commands find and use its profiles."""
 
+import re
 import shutil
 import threading
 
@@ -51,6 +52,10 @@ def quality(path, *options):
     return parse_result(run(path, *options))["quality"]
 
 
+def has_profile(path, *options):
+    return run(path, "--quality", "balanced", *options).returncode == 0
+
+
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_profile_is_as_specified_and_as_reported(prepared, kind):
     made = prepared(kind)
@@ -70,6 +75,19 @@ def test_the_profile_is_as_specified_and_as_reported(prepared, kind):
         assert fired.size == config.neurons
         assert ((fired >= 0) & (fired <= selected) & (selected <= 1)).all()
     assert not made.profile_file.with_suffix(".work").exists()
+    assert report["exact"]["speedup"] == 1
+    assert all(
+        report[name]["speedup"] * report[name]["decode_tokens_per_s"] > 0 for name in BUDGETS
+    )
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("swiglu", "exact"), ("relu", "balanced")])
+def test_only_predictors_make_a_lossy_quality_the_default(prepared, kind, expected):
+    made = prepared(kind)
+    plan = hearth_json("plan", made.path, "--profile", made.profile_file)
+    assert (plan["quality"], plan["profiled"]) == (expected, True)
+    assert quality(made.path, "--profile", made.profile_file) == expected
+    assert made.report["default_quality"] == expected
 
 
 def test_predictors_are_small_and_find_the_active_neurons(prepared):
@@ -136,13 +154,12 @@ def test_a_neuron_that_never_fired_in_calibration_can_be_selected(tmp_path, kind
 
 def test_it_is_found_again_for_a_copy_but_not_for_a_fine_tune(swiglu, cached, fine_tune, tmp_path):
     assert cached.read_bytes() == swiglu.profile_file.read_bytes()
-    assert quality(swiglu.path) == "balanced"
-    assert quality(swiglu.path, "--quality", "exact") == "exact"
+    assert has_profile(swiglu.path)
     copy = shutil.copy(swiglu.path, tmp_path / "copy")
     assert quality(copy, "--quality", "fast") == "fast"
-    assert quality(fine_tune) == "exact"
+    assert not has_profile(fine_tune)
     shutil.copy(fine_tune, copy)  # The remembered fingerprint is now out of date.
-    assert quality(copy) == "exact"
+    assert not has_profile(copy)
 
 
 def test_a_profile_of_another_model_is_refused(swiglu, fine_tune, prepared):
@@ -213,18 +230,18 @@ def test_if_missing_keeps_only_a_usable_profile(swiglu, cached):
     assert cached.read_bytes() == swiglu.profile_file.read_bytes()
     flip_a_bit(cached)
     assert hearth_json("prepare", swiglu.path, *LITTLE, "--if-missing")["tokens"] < 1024
-    assert quality(swiglu.path) == "balanced"
+    assert has_profile(swiglu.path)
 
 
 def test_each_quant_has_its_own_profile(swiglu, cached):
-    borrowing = run(swiglu.path, "--quant", "q8_0")
+    borrowing = run(swiglu.path, "--quant", "q8_0", "--quality", "balanced")
     assert parse_result(borrowing)["quality"] == "balanced"
     assert "hearth prepare MODEL --quant q8_0" in borrowing.stderr
     hearth_json("prepare", swiglu.path, *LITTLE, "--quant", "q8_0", "--if-missing")
     (own,) = set(cached.parent.iterdir()) - {cached}
     assert Profile.read(own).keys["hearth.quant"] == 8
     assert cached.read_bytes() == swiglu.profile_file.read_bytes()
-    assert "warning" not in run(swiglu.path, "--quant", "q8_0").stderr
+    assert "warning" not in run(swiglu.path, "--quant", "q8_0", "--quality", "fast").stderr
 
 
 class Gate:
@@ -253,7 +270,9 @@ class Runs:
 
     def through(self, gate):
         self.gates.append(gate)
-        return (*self.command, "--cpu-worker", self.attach(NumpyWorker(spoil=gate)))
+        work = self.output.with_suffix(".work")  # It is gone when the qualities are timed.
+        worker = NumpyWorker(spoil=lambda output: gate(output) if work.exists() else output)
+        return (*self.command, "--cpu-worker", self.attach(worker))
 
     def complete(self, *options):
         """Returns how many answers it took."""
@@ -312,7 +331,7 @@ def test_two_runs_at_once_give_one_valid_profile(runs, sandbox, model_file):
     gate.opened.set()
     assert (first.wait(DEADLINE), second.wait(DEADLINE)) == (0, 0)
     assert list(runs.output.parent.iterdir()) == [runs.output]
-    assert quality(model_file, "--profile", runs.output) == "balanced"
+    assert has_profile(model_file, "--profile", runs.output)
 
 
 def test_the_simulator_observes_what_the_host_does(swiglu, simulator, tmp_path):
@@ -351,7 +370,7 @@ def no_neurons(swiglu, tmp_path):
 def test_prompts_are_dense_unless_asked(swiglu, no_neurons):
     answers = [
         parse_result(run(swiglu.path, "--profile", no_neurons.file, *options))["tokens"]
-        for options in (["--sparse-prompt"], [], ["--quality", "exact"])
+        for options in (["--sparse-prompt", "--quality", "fast"], ["--quality", "fast"], [])
     ]
     assert answers == [no_neurons.answer(first) for first in (4, len(encode(PROMPT)), np.inf)]
     assert answers[0] != answers[1] != answers[2]
@@ -359,7 +378,7 @@ def test_prompts_are_dense_unless_asked(swiglu, no_neurons):
 
 def test_serve_uses_the_cached_profile(swiglu, cached, no_neurons, serve):
     shutil.copy(no_neurons.file, cached)
-    answer = serve(path=swiglu.path).generate(prompt=PROMPT, max_tokens=8)
+    answer = serve("--quality", "balanced", path=swiglu.path).generate(prompt=PROMPT, max_tokens=8)
     assert answer.token_ids == no_neurons.answer(len(encode(PROMPT)))
 
 
@@ -382,6 +401,7 @@ def test_predictors_apply_only_at_the_learned_positions_that_the_text_reached(pr
     reached = Profile.read(output).keys["hearth.fitted_positions"]
     assert 128 <= reached < 256
     assert f"only position {reached}" in done.stderr
+    assert re.search(r"balanced [\d.]+ times as fast, fast [\d.]+ times as fast\n$", done.stdout)
 
     def bytes_per_token(prompt, name):
         options = ("-p", prompt, "-n", 4, "--profile", output, "--quality", name)

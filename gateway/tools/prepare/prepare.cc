@@ -81,6 +81,20 @@ void choose_modes(const Model& model, WorkerOptions workers, std::span<const Lay
   }
 }
 
+// On workers that are placed as they will be for `balanced`.
+QualitySpeeds measure_speeds(const Model& model, WorkerOptions workers, const Profile& profile,
+                             Passage passage) {
+  log::info("timing each quality");
+  passage.resize(
+      std::min({passage.size(), kLongestPassage, profile.fitted_positions.value_or(SIZE_MAX)}));
+  workers.profile = std::make_shared<Profile>(profile);
+  workers.quality = Quality::kBalanced;
+  workers.sequences = 1;
+  workers.context = passage.size();
+  const auto group = start_workers(workers, model, {});
+  return time_qualities(*group, group->plan(), passage);
+}
+
 }  // namespace
 
 Prepared prepare_profile(const Model& model, const TextModel& text, WorkerOptions workers,
@@ -129,6 +143,7 @@ Prepared prepare_profile(const Model& model, const TextModel& text, WorkerOption
   write_profile(profile, file);
   Prepared prepared{path, read_profile(path, model, profile.fingerprint)};
   folder.remove();
+  prepared.speeds = measure_speeds(model, workers, prepared.profile, calibration.held_out()[0]);
   return prepared;
 }
 

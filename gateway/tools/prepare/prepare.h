@@ -5,6 +5,7 @@
 #include <string>
 
 #include "gateway/text/text_model.h"
+#include "gateway/tools/prepare/quality_speeds.h"
 #include "gateway/workers/options.h"
 
 namespace hearth {
@@ -21,6 +22,7 @@ struct PrepareOptions {
 struct Prepared {
   std::filesystem::path path;
   Profile profile;
+  std::optional<QualitySpeeds> speeds;  // Not for a profile that was kept.
 };
 
 // Measures the model on real workers, and writes its profile. All that can be refused is checked
