@@ -3,8 +3,8 @@ hearth_library(hearth_tools
           replay.cc work_progress.cc
           recording/cpu_playback.cc recording/recording.cc recording/taps.cc
           prepare/calibration.cc prepare/layer_work.cc prepare/passages.cc prepare/prepare.cc
-          prepare/prompts.cc prepare/quality_speeds.cc prepare/trials.cc
-          prepare/work_folder.cc prepare/work_sizes.cc
+          prepare/prompts.cc prepare/quality_speeds.cc prepare/text_kind.cc
+          prepare/trials.cc prepare/work_folder.cc prepare/work_sizes.cc
   PUBLIC hearth_fit hearth_text hearth_workers)
 set_source_files_properties(prepare/prepare.cc PROPERTIES
   COMPILE_DEFINITIONS HEARTH_VERSION="${PROJECT_VERSION}")

@@ -94,12 +94,14 @@ Mode search_mode(std::span<const LayerFit> fits, std::span<const double> sensiti
   for (size_t trial = 1; trial <= kMostTrials; ++trial) {
     std::vector<LayerChoice> choices = share_budget(fits, sensitivities, allowance);
     if (choices == best.choices) break;
-    const Divergence measured = evaluator.measure(choices, Evaluator::Text::kAll);
-    // Chance and other text are independent, so their margins add as squares.
-    const double bound =
-        measured.mean + std::hypot(2 * measured.standard_error, excess * measured.mean);
-    log::debug("an allowance of {:.4f} gives a KL of {:.4f} ± {:.4f}", allowance, measured.mean,
-               measured.standard_error);
+    const Divergences measured = evaluator.measure(choices, Evaluator::Text::kAll);
+    double bound = 0;
+    for (const auto [mean, standard_error] : measured.kinds) {
+      // Chance and other text are independent, so their margins add as squares.
+      bound = std::max(bound, mean + std::hypot(2 * standard_error, excess * mean));
+      log::debug("an allowance of {:.4f} gives one kind of text a KL of {:.4f} ± {:.4f}", allowance,
+                 mean, standard_error);
+    }
     if (bound <= budget && allowance > best_allowance) {
       best = {.choices = std::move(choices), .mean_kl = measured.mean};
       best_allowance = allowance;

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "common/base/log.h"
 #include "common/base/size_text.h"
+#include "gateway/tools/prepare/prompts.h"
 #include "gateway/workers/worker_group.h"
 
 namespace hearth {
@@ -27,6 +29,20 @@ double time_a_token(StepRunner& runner, const Plan& plan) {
   // Comparing two distributions takes about this long for each word.
   constexpr double kWordSeconds = 10e-9;
   return best / tokens.size() + kWordSeconds * plan.model.vocabulary / plan.options.threads;
+}
+
+// The first passages are held out, and two of a kind are the least that give a spread.
+void put_each_kind_first(std::vector<Passage>& passages, std::vector<TextKind>& kinds) {
+  size_t front = 0;
+  for (size_t wanted = 1; wanted <= 2; ++wanted) {
+    for (size_t i = front; i < passages.size(); ++i) {
+      if (std::cmp_greater_equal(std::count(kinds.begin(), kinds.begin() + front, kinds[i]),
+                                 wanted))
+        continue;
+      std::swap(passages[front], passages[i]);
+      std::swap(kinds[front++], kinds[i]);
+    }
+  }
 }
 
 }  // namespace
@@ -122,7 +138,14 @@ void Calibration::observe(StepRunner& runner, const Plan& plan) {
 
 void Calibration::divide_text() {
   WorkState& state = folder_.state;
-  const std::vector<Passage> passages = std::move(state.passages);
+  std::vector<Passage> passages = std::move(state.passages);
+  std::vector<TextKind> kinds;
+  kinds.reserve(passages.size());
+  for (const Passage& passage : passages) {
+    kinds.push_back(given_ == nullptr ? seed_prompt(kinds.size()).kind
+                                      : guess_kind(text_.tokenizer.decode(passage)));
+  }
+  put_each_kind_first(passages, kinds);
   size_t count = 1;
   for (size_t tokens = passages[0].size();
        count + 1 < passages.size() && tokens < state.sizes.held_out; ++count) {
@@ -134,6 +157,15 @@ void Calibration::divide_text() {
     std::ranges::copy(model_.positions.present() ? join_passages(part, sequence_length_)
                                                  : std::vector(part.begin(), part.end()),
                       std::back_inserter(state.passages));
+  }
+  Excerpt next;
+  for (size_t i = 0; i < count; ++i) {
+    const size_t length = state.passages[next.passage].size();
+    next.count = std::min(passages[i].size(), length - next.first);
+    next.kind = kinds[i];
+    state.excerpts.push_back(next);
+    next.first += next.count;
+    if (next.first == length) next = {next.passage + 1};
   }
 }
 

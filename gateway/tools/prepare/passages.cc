@@ -17,7 +17,7 @@ size_t passage_length(size_t tokens, size_t context) {
 }
 
 Passage seed_tokens(const TextModel& text, const SeedPrompt& prompt) {
-  if (!prompt.chat) return text.tokenizer.encode(prompt.text);
+  if (prompt.kind != TextKind::kChat) return text.tokenizer.encode(prompt.text);
   try {
     return text.chat.encode(text.tokenizer, {{{"user", std::string(prompt.text)}}});
   } catch (const Error&) {  // It has no chat format that we can use.
@@ -117,7 +117,7 @@ void write_passages(StepRunner& runner, const Plan& plan, const TextModel& text,
   std::vector<std::pair<Passage, std::shared_ptr<Generation>>> batch;
   for (size_t due = count_tokens(passages); due < tokens && batch.size() < plan.limits.sequences;) {
     const size_t number = passages.size() + batch.size();
-    Passage prompt = seed_tokens(text, seed_prompts()[number % seed_prompts().size()]);
+    Passage prompt = seed_tokens(text, seed_prompt(number));
     prompt.resize(std::min(prompt.size(), plan.limits.context / 2));
     const size_t written = std::max(length, prompt.size() + length / 2) - prompt.size();
     // Unsharpened, since real text surprises a model as much as its own plain samples do.

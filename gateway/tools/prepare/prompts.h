@@ -1,17 +1,19 @@
 #pragma once
 
-#include <span>
+#include <cstddef>
 #include <string_view>
+
+#include "gateway/tools/prepare/text_kind.h"
 
 namespace hearth {
 
 // The start of a passage that the model writes for its own calibration.
 struct SeedPrompt {
-  bool chat;  // A user's message, if the model has a chat format.
+  TextKind kind;  // For chat it is a user's message, if the model has a chat format.
   std::string_view text;
 };
 
-// Prose, chat, code and other languages take turns, so that any run of them has each kind.
-std::span<const SeedPrompt> seed_prompts();
+// For the passage with this number. The kinds take turns, so that any run of passages has each.
+const SeedPrompt& seed_prompt(size_t number);
 
 }  // namespace hearth

@@ -71,29 +71,33 @@ std::vector<double> Trials::divergences(std::span<const LayerChoice> choices, si
   return each;
 }
 
-Divergence Trials::measure(std::span<const LayerChoice> choices, Text text) {
+Divergences Trials::measure(std::span<const LayerChoice> choices, Text text) {
   const bool sample = text == Text::kSample;
   const std::string key =
       Digest().add(std::as_bytes(choices)).add(sample ? "sample" : "all").finish();
-  std::map<std::string, Divergence>& known = folder_.state.trials;
+  std::map<std::string, Divergences>& known = folder_.state.trials;
   if (known.contains(key)) return known[key];
 
   std::vector<PassageTotal> totals;
+  std::map<TextKind, std::vector<PassageTotal>> by_kind;
   size_t left = sample ? folder_.state.sizes.probe_tokens : SIZE_MAX;
   const size_t most = sample ? std::max(kSampledTokens, left / held_out_.size()) : SIZE_MAX;
   for (size_t passage = 0; passage < held_out_.size() && left > kSampledTokens / 2; ++passage) {
     const std::vector<double> each =
         divergences(choices, passage, std::min(held_out_[passage].size(), most));
-    // The dense positions would only make the mean look better than a long text's.
-    for (size_t first = kDensePositions; first < each.size(); first += kLongestPassage) {
-      const auto part =
-          std::span(each).subspan(first, std::min(kLongestPassage, each.size() - first));
-      totals.push_back(
-          {std::accumulate(part.begin(), part.end(), 0.0), static_cast<double>(part.size())});
+    for (const Excerpt& excerpt : folder_.state.excerpts) {
+      // The dense positions would only make the mean look better than a long text's.
+      const size_t first = std::max(excerpt.first, kDensePositions);
+      const size_t end = std::min(excerpt.first + excerpt.count, each.size());
+      if (excerpt.passage != passage || first >= end) continue;
+      totals.push_back({std::accumulate(each.begin() + first, each.begin() + end, 0.0),
+                        static_cast<double>(end - first)});
+      by_kind[excerpt.kind].push_back(totals.back());
     }
     left -= std::min(left, each.size());
   }
-  known[key] = summarize(totals);
+  known[key] = {summarize(totals).mean};
+  for (const auto& kind : by_kind) known[key].kinds.push_back(summarize(kind.second));
   folder_.save();
   return known[key];
 }

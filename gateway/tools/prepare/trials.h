@@ -15,7 +15,7 @@ class Trials final : public Evaluator {
   Trials(StepRunner& runner, const Plan& plan, std::span<const Passage> held_out,
          WorkFolder& folder, FunctionRef<void(size_t tokens)> advance);
 
-  Divergence measure(std::span<const LayerChoice> choices, Text text) override;
+  Divergences measure(std::span<const LayerChoice> choices, Text text) override;
 
  private:
   // Calls `take` for each of the first tokens of a passage, on any thread.

@@ -17,8 +17,10 @@ namespace hearth {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkRates, token_seconds, products_per_second)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkSizes, tokens, held_out, probe_tokens, bands, most_rank)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Divergence, mean, standard_error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Divergences, mean, kinds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Excerpt, passage, first, count, kind)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkState, settings, rates, sizes, passages, held_out_passages,
-                                   observed_passages, trials)
+                                   excerpts, observed_passages, trials)
 
 namespace {
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "gateway/tools/prepare/text_kind.h"
 #include "gateway/tools/prepare/work_sizes.h"
 #include "gateway/tools/replay.h"
 #include "planner/fit/budget.h"
@@ -12,15 +13,24 @@
 
 namespace hearth {
 
+// Held-out tokens that belong together, and are of one kind.
+struct Excerpt {
+  size_t passage = 0;
+  size_t first = 0;
+  size_t count = 0;
+  TextKind kind = TextKind::kProse;
+};
+
 // How far a run has come.
 struct WorkState {
   std::string settings;  // A digest of all that the results depend on.
   WorkRates rates;
   WorkSizes sizes;  // With no tokens until the work is sized.
   std::vector<Passage> passages;
-  size_t held_out_passages = 0;  // The first ones. 0 until the text is complete.
+  size_t held_out_passages = 0;   // The first ones. 0 until the text is complete.
+  std::vector<Excerpt> excerpts;  // They cover the held-out passages, in order.
   size_t observed_passages = 0;
-  std::map<std::string, Divergence> trials;  // By a digest of what was tried.
+  std::map<std::string, Divergences> trials;  // By a digest of what was tried.
 };
 
 // The files of one `hearth prepare`, beside its profile. They outlast the process until remove(),

@@ -103,17 +103,20 @@ class Budget : public testing::Test, public Evaluator {
     }
   }
 
-  Divergence measure(std::span<const LayerChoice> choices, Text text) override {
+  Divergences measure(std::span<const LayerChoice> choices, Text text) override {
     double kl = 0;
     for (size_t i = 0; i < choices.size(); ++i)
       kl += weights[i] * std::pow(choices[i].threshold, 3);
-    return text == Text::kSample ? Divergence{kl}
-                                 : Divergence{3 * kl + (kl > 0 ? floor : 0), 0.1 * kl};
+    if (text == Text::kSample) return {kl};
+    const double usual = 3 * kl + (kl > 0 ? floor : 0);
+    return {0.9 * usual + 0.1 * usual * rare_excess,
+            {{usual, 0.1 * kl}, {usual * rare_excess, 0.1 * kl}}};
   }
 
   const std::vector<double> weights = {0.01, 0.04, 0.16, 1000};
   std::vector<LayerFit> fits;
   double floor = 0;
+  double rare_excess = 1;  // A tenth of the text is of a kind that suffers this much more.
 };
 
 TEST_F(Budget, GoesToTheLayersThatBearItBest) {
@@ -131,6 +134,14 @@ TEST_F(Budget, IsKeptAsMeasuredAndNotAsPredicted) {
   EXPECT_EQ(mode.mean_kl, measure(mode.choices, Text::kAll).mean);
   EXPECT_LT(mode.mean_kl, 0.02);
   EXPECT_GT(mode.mean_kl, 0.013);
+}
+
+TEST_F(Budget, IsKeptOnEachKindOfText) {
+  rare_excess = 3;
+  const Mode mode = search_mode(fits, weights, 0.02, *this);
+  const double worst = measure(mode.choices, Text::kAll).kinds[1].mean;
+  EXPECT_LT(worst, 0.02);
+  EXPECT_GT(worst, 0.013);
 }
 
 TEST_F(Budget, ThatNothingKeepsLeavesTheModelExact) {
