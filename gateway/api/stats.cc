@@ -1,5 +1,7 @@
 #include "gateway/api/stats.h"
 
+#include <cmath>
+
 namespace hearth {
 namespace {
 
@@ -32,10 +34,12 @@ void Endings::add_failure(ErrorCode code) {
 double ServiceStats::kv_usage() const { return share_of(engine.used_kv_pages, engine.kv_pages); }
 
 double ServiceStats::density() const {
+  if (!all_report(engine.decode.workers, &FfnStats::neurons_fired)) return NAN;
   return share_of(engine.decode.hot_fired + engine.decode.cold_fired, neurons_offered());
 }
 
 double ServiceStats::hot_share() const {
+  if (std::isnan(density())) return NAN;
   return share_of(engine.decode.hot_fired, engine.decode.hot_fired + engine.decode.cold_fired);
 }
 

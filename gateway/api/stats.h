@@ -38,7 +38,7 @@ struct ServiceStats {
 
   double kv_usage() const;
 
-  // These three are of decode steps, since prompts run dense.
+  // The rest is of decode steps, since prompts run dense. A share is NaN if it is unknown.
   uint64_t neurons_offered() const { return engine.decode.tokens * (hot_neurons + cold_neurons); }
   double density() const;    // The share of those that fired.
   double hot_share() const;  // The share of these that are the GPU worker's.

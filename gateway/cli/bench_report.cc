@@ -1,5 +1,7 @@
 #include "gateway/cli/bench_report.h"
 
+#include <cmath>
+
 #include "gateway/cli/plan_json.h"
 #include "gateway/tools/breakdown.h"
 
@@ -10,8 +12,14 @@ double per_token(uint64_t amount, const EngineStats::Phase& phase) {
   return phase.tokens > 0 ? static_cast<double>(amount) / static_cast<double>(phase.tokens) : 0;
 }
 
+// NaN if it is unknown, which JSON writes as null.
+double bytes_per_token(const EngineStats::Phase& phase) {
+  return all_report(phase.workers, &FfnStats::bytes_read) ? per_token(phase.bytes_read, phase)
+                                                          : NAN;
+}
+
 double ram_bytes_per_token(const EngineStats::Phase& phase) {
-  return per_token(phase.bytes_read - phase.vram_bytes_read, phase);
+  return bytes_per_token(phase) - per_token(phase.vram_bytes_read, phase);
 }
 
 Breakdown breakdown_of(const BenchReport& report, EngineStats::Phase phase) {
@@ -42,7 +50,7 @@ std::string BenchReport::json() const {
   Json json = describe_plan(plan);
   json.update({{"prefill_tokens_per_s", work.prompt_tokens > 0 ? prefill.tokens_per_second() : 0},
                {"decode_tokens_per_s", decode.tokens_per_second()},
-               {"bytes_per_token", per_token(decode.bytes_read, decode)},
+               {"bytes_per_token", bytes_per_token(decode)},
                {"vram_bytes_per_token", per_token(decode.vram_bytes_read, decode)},
                {"bandwidth_share",
                 ram_bytes_per_token(decode) * decode.tokens_per_second() / ram_bandwidth},
@@ -75,9 +83,12 @@ std::string BenchReport::text() const {
   const double rate = decode.tokens_per_second();
   text += fmt::format("decode   {:.2f} tokens/s\n", rate) + breakdown_of(*this, decode).text();
   const double ram = ram_bytes_per_token(decode);
-  text += fmt::format(
-      "RAM      {:.1f} MB a token, {:.1f} GB/s, {:.0f}% of the measured {:.1f} GB/s\n", ram / 1e6,
-      ram * rate / 1e9, 100 * ram * rate / ram_bandwidth, ram_bandwidth / 1e9);
+  text +=
+      std::isnan(ram)
+          ? "RAM      unknown, since a CPU worker does not report the bytes that it reads\n"
+          : fmt::format(
+                "RAM      {:.1f} MB a token, {:.1f} GB/s, {:.0f}% of the measured {:.1f} GB/s\n",
+                ram / 1e6, ram * rate / 1e9, 100 * ram * rate / ram_bandwidth, ram_bandwidth / 1e9);
   if (const double vram = per_token(decode.vram_bytes_read, decode); vram > 0) {
     text += fmt::format("VRAM     {:.1f} MB a token, {:.1f} GB/s\n", vram / 1e6, vram * rate / 1e9);
   }

@@ -1,5 +1,7 @@
 #include "gateway/tools/eval.h"
 
+#include <cmath>
+
 #include "common/base/log.h"
 #include "gateway/cli/commands.h"
 #include "gateway/cli/plan_json.h"
@@ -23,6 +25,10 @@ std::vector<Passage> cut_windows(const TokenizedText& text, size_t predictions, 
     windows.push_back(text.passage(first, std::min(each, predictions - first) + unpredicted));
   }
   return windows;
+}
+
+std::string share_text(double share) {
+  return std::isnan(share) ? "an unknown share" : fmt::format("{:.1f}%", 100 * share);
 }
 
 }  // namespace
@@ -73,10 +79,10 @@ void eval_command(const CommonArguments& common, const EvalArguments& arguments)
   print(fmt::format("perplexity  {:.3f}, and {:.3f} for exact\n", result.perplexity,
                     result.exact_perplexity));
   print(fmt::format("top token   the same {:.1f}% of the time\n", 100 * result.top1_agreement));
-  print(fmt::format("FFN         {:.1f}% of its bytes read, {:.1f}% of its neurons fired\n",
-                    100 * result.ffn_bytes_share, 100 * result.fired_share));
-  print(fmt::format("GPU worker  {:.1f}% of the firing; random neurons would have {:.1f}%\n",
-                    100 * result.gpu_load_share, 100 * hot_share));
+  print(fmt::format("FFN         {} of its bytes read, {} of its neurons fired\n",
+                    share_text(result.ffn_bytes_share), share_text(result.fired_share)));
+  print(fmt::format("GPU worker  {} of the firing; random neurons would have {:.1f}%\n",
+                    share_text(result.gpu_load_share), 100 * hot_share));
 }
 
 }  // namespace hearth

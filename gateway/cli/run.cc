@@ -131,6 +131,7 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
             stats.prefill.tokens, stats.prefill.tokens_per_second(), stats.generated_tokens,
             stats.decode.tokens_per_second());
   if (options.quality == Quality::kExact || stats.decode.tokens == 0) return;
+  if (!all_report(stats.decode.workers, &FfnStats::bytes_read)) return;
   log::info("decoding read {:.0f}% of the FFN's bytes, at quality {}",
             100.0 * stats.decode.ffn_bytes_read / stats.decode.tokens / whole_ffn_bytes(opened),
             info(options.quality).name);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -39,6 +40,15 @@ struct WorkerWork {
     return *this;
   }
 };
+
+// Whether every CPU worker that had work gave this count. The protocol lets one leave it at 0, and
+// then the totals that it is part of are unknown.
+inline bool all_report(std::span<const WorkerWork> workers, uint64_t FfnStats::*count) {
+  return std::ranges::none_of(
+      workers.subspan(workers.empty() ? 0 : 1), [count](const WorkerWork& work) {
+        return work.busy_seconds + work.wait_seconds > 0 && work.stats.*count == 0;
+      });
+}
 
 struct StepResult {
   std::span<const float> logits;  // [outputs][vocabulary], in order. Valid until the next step.

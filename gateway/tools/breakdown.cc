@@ -3,13 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace hearth {
 namespace {
 
 Breakdown::Component component_of(std::string name, const WorkerWork& work, double tokens,
                                   uint64_t vram_bytes, const PeakBandwidths& peaks) {
-  const auto bytes = static_cast<double>(work.stats.bytes_read);
+  const bool unreported = work.stats.neurons_run > 0 && work.stats.bytes_read == 0;
+  const double bytes = unreported ? NAN : static_cast<double>(work.stats.bytes_read);
   const auto in_vram = static_cast<double>(vram_bytes);
   const double at_peak =
       (bytes - in_vram) / peaks.ram + (vram_bytes > 0 ? in_vram / peaks.vram : 0);

@@ -13,7 +13,7 @@ struct Breakdown {
     std::string name;
     double busy_seconds = 0;
     double wait_seconds = 0;
-    double bytes = 0;
+    double bytes = 0;            // NaN if the worker does not report them.
     double seconds_at_peak = 0;  // To read them as fast as their memory allows.
 
     double bytes_per_second() const { return busy_seconds > 0 ? bytes / busy_seconds : 0; }

@@ -22,24 +22,29 @@ class Tally {
                    ? 1
                    : 0;
     ffn_bytes_ += step.ffn_bytes_read;
+    workers_.resize(step.workers.size());
+    for (size_t i = 0; i < workers_.size(); ++i) workers_[i] += step.workers[i];
     hot_fired_ += step.gpu.neurons_fired;
     fired_ += step.gpu.neurons_fired + step.cpu.neurons_fired;
   }
 
   EvalResult result(const Model& model) const {
     const auto count = static_cast<double>(tokens_);
+    const double bytes = all_report(workers_, &FfnStats::bytes_read) ? ffn_bytes_ : NAN;
+    const double fired = all_report(workers_, &FfnStats::neurons_fired) ? fired_ : NAN;
     return {.tokens = tokens_,
             .perplexity = std::exp(loss_ / count),
             .exact_perplexity = std::exp(exact_loss_ / count),
             .mean_kl = kl_ / count,
             .top1_agreement = agreed_ / count,
-            .ffn_bytes_share = ffn_bytes_ / count / whole_ffn_bytes(model),
-            .fired_share = fired_ / count / model.neurons(),
-            .gpu_load_share = hot_fired_ / std::max(1.0, fired_)};
+            .ffn_bytes_share = bytes / count / whole_ffn_bytes(model),
+            .fired_share = fired / count / model.neurons(),
+            .gpu_load_share = hot_fired_ / std::max(fired, 1.0)};
   }
 
  private:
   size_t tokens_ = 0;
+  std::vector<WorkerWork> workers_;
   double loss_ = 0, exact_loss_ = 0, kl_ = 0, agreed_ = 0, ffn_bytes_ = 0, hot_fired_ = 0,
          fired_ = 0;
 };

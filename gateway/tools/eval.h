@@ -7,6 +7,7 @@
 
 namespace hearth {
 
+// A share is NaN if a worker does not report its part.
 struct EvalResult {
   size_t tokens = 0;
   double perplexity = 0;

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+from support.example_workers import start_attached
 from support.forward_pass import log_softmax, reference_logits
 from support.logits import mean_kl
 from support.prepared import MODELS
 from support.profile_file import THRESHOLD, SparseReference
 from support.programs import assert_refused, hearth, hearth_json
+from support.proxy_worker import Proxy
 from support.selection import linear_in_halves
 from support.tiny_model import random_text
 from support.tiny_tokenizer import encode
@@ -82,6 +84,20 @@ def test_budgets_hold_on_other_text(prepared, text, kind, quality, budget):
     result = hearth_json("eval", made.path, *text, *options)
     assert 0 < result["mean_kl"] <= budget
     assert result["ffn_bytes_share"] < 1
+
+
+@pytest.mark.parametrize("count", ["bytes_read", "neurons_fired"])
+def test_what_a_worker_does_not_count_is_unknown(model_file, text, sandbox, attach, count):
+    _, stock = start_attached(sandbox, "stock")
+    silent = attach(Proxy(stock, answer=lambda response, _: response.ClearField(count)))
+    options = ("--cpu-worker", silent, "--hot-fraction", 0.3)
+    result = hearth_json("eval", model_file, *text, "--tokens", 5, *options)
+    result |= hearth_json("bench", model_file, "-p", 2, "-n", 2, *options)
+    assert {key for key, value in result.items() if value is None} == {
+        "bytes_read": {"ffn_bytes_share", "bytes_per_token", "bandwidth_share"},
+        "neurons_fired": {"fired_share", "gpu_load_share"},
+    }[count]
+    assert "an unknown share" in hearth("eval", model_file, *text, "--tokens", 5, *options).stdout
 
 
 def test_a_long_text_is_cut_into_windows(model, model_file):

@@ -27,7 +27,7 @@ class CountingRunner final : public StepRunner {
   FakeRunner model_;
   const std::function<void()> sampled_;
   const std::array<WorkerWork, 2> work_ = {
-      {{{.bytes_read = 100}, 0.5, 0.25}, {{.bytes_read = 7}, 2, 0.125}}};
+      {{{.bytes_read = 100}, 0.5, 0.25}, {{.bytes_read = 7, .neurons_fired = 1}, 2, 0.125}}};
 };
 
 std::unique_ptr<StepRunner> start_counting(const std::stop_token& /*stop*/) {
