@@ -37,6 +37,8 @@ CallerHooks hooks_of(const grpc::ServerContext& context) {
   return {.is_gone = [&context] { return context.IsCancelled(); }};
 }
 
+}  // namespace
+
 class InferenceService final : public StreamedInference {
  public:
   InferenceService(hearth::Service& service, ConnectionTable& connections)
@@ -209,6 +211,8 @@ class InferenceService final : public StreamedInference {
   Watchdog watchdog_;
   std::atomic<size_t> generating_ = 0;
 };
+
+namespace {
 
 std::shared_ptr<grpc::ServerCredentials> credentials_for(const Access& access) {
   if (!access.tls) return grpc::InsecureServerCredentials();
