@@ -9,7 +9,7 @@ install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
 
 # Laid out as in the repository, so that the docs' links and paths hold.
 set(data ${CMAKE_INSTALL_DATADIR}/hearth)
-install(FILES README.md LICENSE DESTINATION ${data})
+install(FILES CHANGELOG.md README.md LICENSE DESTINATION ${data})
 install(DIRECTORY docs DESTINATION ${data})
 install(DIRECTORY proto/hearth DESTINATION ${data}/proto PATTERN gpu_worker.proto EXCLUDE)
 install(DIRECTORY cpu_worker/examples DESTINATION ${data}/cpu_worker
