@@ -4,7 +4,7 @@
 
 #include "common/base/ascii.h"
 #include "common/base/error.h"
-#include "common/base/file.h"
+#include "common/base/text_encoding.h"
 #include "gateway/hub/hub.h"
 #include "gateway/hub/names.h"
 
@@ -62,7 +62,7 @@ std::string find_token(const std::filesystem::path& token_file) {
   std::string token(hub::trim(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
   if (!token.empty()) return token;
   try {
-    return std::string(hub::trim(read_file(token_file, kMaxTokenBytes)));
+    return std::string(hub::trim(read_as_utf8(token_file, kMaxTokenBytes)));
   } catch (const Error&) {
     return {};  // Public models need none, and a refusal says that none was sent.
   }

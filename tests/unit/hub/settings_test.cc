@@ -61,6 +61,9 @@ TEST_F(Settings, TheMostSpecificCacheVariableWins) {
 
 TEST_F(Settings, TheTokenComesFromTheVariableOrTheFile) {
   EXPECT_EQ(with("HF_HOME", folder.path()).token, "");
+  put(folder.path() / "token",
+      std::string("\xFF\xFEh\0f\0\r\0\n\0", 10));  // As PowerShell saves it.
+  EXPECT_EQ(HubOptions::from_environment().token, "hf");
   put(folder.path() / "token", "hf_file\n");
   EXPECT_EQ(HubOptions::from_environment().token, "hf_file");
   EXPECT_EQ(with("HF_TOKEN", " hf_variable\r\n").token, "hf_variable");
