@@ -5,6 +5,18 @@
 #include "common/kernels/footprint.h"
 
 namespace hearth {
+namespace {
+
+template <typename Item>
+void append(const Item& item, std::span<Item> room, Mailbox& mailbox) {
+  const size_t count = mailbox.command_count;
+  if (count >= room.size())
+    fail(ErrorCode::kInternal, "a step has more than {} commands", room.size());
+  room[count] = item;
+  mailbox.command_count = count + 1;
+}
+
+}  // namespace
 
 StepWriter::StepWriter(const SharedMemory& memory, const LinkLayout& layout, const Plan& plan)
     : memory_(memory),
@@ -136,14 +148,14 @@ void StepWriter::add_gpu(Command command) {
   command.flags = flags_;
   command.selector = choice_.selector;
   command.threshold = choice_.threshold;
-  gpu_.commands[gpu_.mailbox.command_count++] = command;
+  append(command, gpu_.commands, gpu_.mailbox);
 }
 
 void StepWriter::add_cold(size_t worker, Command command) {
   command.tokens = tokens_;
   command.flags = flags_ | (command.layer >= plan_.split.first_gpu_layer ? Command::kPollFence : 0);
   command.threshold = choice_.threshold;
-  cold_[worker].commands[cold_[worker].mailbox.command_count++] = command;
+  append(command, cold_[worker].commands, cold_[worker].mailbox);
 }
 
 std::optional<size_t> StepWriter::late_cpu_worker() const {

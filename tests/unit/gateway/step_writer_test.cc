@@ -5,6 +5,7 @@
 #include <map>
 
 #include "common/kernels/footprint.h"
+#include "tests/support/expect_error.h"
 
 namespace hearth {
 namespace {
@@ -110,6 +111,16 @@ TEST_F(Steps, ALenderRefillsASlotOnlyAfterTheGpuHasTakenItsPiece) {
     EXPECT_EQ(lends[i].wait, std::exchange(taken_fence_by_slot[lends[i].piece], borrows[i].signal));
   }
   EXPECT_EQ(taken_fence_by_slot.size(), kRingSlots);
+}
+
+TEST_F(Steps, ThatOutgrowTheirRoomAreRefused) {
+  write(0, kShortStepTokens + 1);
+  LinkShape cramped = plan.link;
+  cramped.pieces = 0;
+  const LinkLayout small(cramped);
+  const std::vector<int32_t> tokens(kShortStepTokens + 1);
+  EXPECT_TRUE(fails_with(ErrorCode::kInternal, {"commands"},
+                         [&] { StepWriter(*memory, small, plan).write({.slices = {{tokens}}}); }));
 }
 
 TEST_F(Steps, TheLateWorkerIsTheOneThatHasItsInput) {
