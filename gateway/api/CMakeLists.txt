@@ -6,7 +6,7 @@ hearth_library(hearth_stats
 hearth_library(hearth_service
   SOURCES access.cc completion.cc descriptor_limit.cc live_trace.cc prompt.cc request_memory.cc
           sampling_defaults.cc service.cc
-  PUBLIC hearth_stats hearth_text hearth_workers
+  PUBLIC hearth_stats hearth_chat hearth_workers
   PRIVATE OpenSSL::Crypto)
 
 hearth_library(hearth_api

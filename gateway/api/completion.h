@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "gateway/chat/text_model.h"
+#include "gateway/chat/text_stream.h"
 #include "gateway/engine/engine.h"
-#include "gateway/text/text_model.h"
-#include "gateway/text/text_stream.h"
 
 namespace hearth {
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "common/base/clock.h"
-#include "gateway/workers/tracer.h"
+#include "gateway/trace/tracer.h"
 
 namespace hearth {
 

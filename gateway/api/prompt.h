@@ -4,8 +4,8 @@
 #include <variant>
 #include <vector>
 
+#include "gateway/chat/text_model.h"
 #include "gateway/engine/limits.h"
-#include "gateway/text/text_model.h"
 
 namespace hearth {
 

@@ -13,7 +13,7 @@
 #include "gateway/api/prompt.h"
 #include "gateway/api/request_memory.h"
 #include "gateway/api/stats.h"
-#include "gateway/text/text_model.h"
+#include "gateway/chat/text_model.h"
 #include "gateway/workers/loaded_model.h"
 
 namespace hearth {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "gateway/cli/commands.h"
-#include "gateway/workers/plan.h"
+#include "gateway/plan/plan.h"
 
 namespace hearth {
 

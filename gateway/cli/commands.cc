@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "common/model/gguf.h"
+#include "gateway/chat/text_model.h"
 #include "gateway/hub/hub.h"
 #include "gateway/text/text_file.h"
-#include "gateway/text/text_model.h"
 
 namespace hearth {
 

@@ -5,11 +5,11 @@
 
 #include "gateway/api/sampling_defaults.h"
 #include "gateway/api/service.h"
-#include "gateway/text/text_model.h"
+#include "gateway/chat/text_model.h"
+#include "gateway/plan/profile_store.h"
 #include "gateway/tools/bench.h"
 #include "gateway/tools/check_worker/check_worker.h"
 #include "gateway/tools/prepare/prepare.h"
-#include "gateway/workers/profile_store.h"
 
 // The subcommands. Results go to stdout and the rest to stderr; failures are thrown.
 namespace hearth {

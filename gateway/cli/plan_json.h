@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/base/json.h"
-#include "gateway/workers/plan.h"
+#include "gateway/plan/plan.h"
 
 namespace hearth {
 

@@ -5,9 +5,9 @@
 #include "common/base/function_ref.h"
 #include "common/base/log.h"
 #include "common/base/text_encoding.h"
+#include "gateway/chat/text_model.h"
 #include "gateway/cli/commands.h"
 #include "gateway/cli/plan_json.h"
-#include "gateway/text/text_model.h"
 #include "gateway/workers/loaded_model.h"
 
 namespace hearth {

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
+#include "gateway/chat/text_model.h"
 #include "gateway/cli/commands.h"
 #include "gateway/hub/hub.h"
-#include "gateway/text/text_model.h"
 
 namespace hearth {
 

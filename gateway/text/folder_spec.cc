@@ -4,7 +4,6 @@
 #include <system_error>
 
 #include "common/base/error.h"
-#include "gateway/text/chat_template_file.h"
 #include "gateway/text/end_tokens.h"
 #include "gateway/text/json_field.h"
 #include "gateway/text/json_tokens.h"
@@ -81,6 +80,17 @@ std::map<std::string, std::string> read_special_texts(const std::filesystem::pat
 }
 
 }  // namespace
+
+std::string read_template_setting(const JsonField& setting) {
+  if (!setting.present()) setting.reject("is missing");
+  if (setting.is_object()) return setting["default"].present() ? setting["default"].text() : "";
+  if (!setting.is_list()) return setting.text();
+  std::string source;
+  setting.for_each_item([&source](const JsonField& named) {
+    if (named["name"].text() == "default") source = named["template"].text();
+  });
+  return source;
+}
 
 TextSpec read_folder_spec(const std::filesystem::path& folder) {
   const JsonField settings = JsonField::read_if_present(folder / "tokenizer_config.json");

@@ -5,6 +5,6 @@ hearth_library(hearth_tools
           prepare/calibration.cc prepare/layer_work.cc prepare/passages.cc prepare/prepare.cc
           prepare/prompts.cc prepare/quality_speeds.cc prepare/text_kind.cc
           prepare/trials.cc prepare/work_folder.cc prepare/work_sizes.cc
-  PUBLIC hearth_fit hearth_text hearth_workers)
+  PUBLIC hearth_fit hearth_chat hearth_workers)
 set_source_files_properties(prepare/prepare.cc PROPERTIES
   COMPILE_DEFINITIONS HEARTH_VERSION="${PROJECT_VERSION}")

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/link/findings.h"
-#include "gateway/workers/options.h"
+#include "gateway/plan/options.h"
 
 namespace hearth {
 

@@ -2,8 +2,8 @@
 
 #include <span>
 
+#include "gateway/plan/plan.h"
 #include "gateway/tools/replay.h"
-#include "gateway/workers/plan.h"
 
 namespace hearth {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "gateway/workers/plan.h"
+#include "gateway/plan/plan.h"
 
 namespace hearth {
 

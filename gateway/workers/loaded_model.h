@@ -5,7 +5,7 @@
 #include <string>
 
 #include "gateway/engine/engine.h"
-#include "gateway/workers/plan.h"
+#include "gateway/plan/plan.h"
 #include "gateway/workers/weight_guard.h"
 
 namespace hearth {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <span>
 
-#include "gateway/workers/cold_load.h"
-#include "gateway/workers/options.h"
+#include "gateway/plan/cold_load.h"
+#include "gateway/plan/options.h"
 #include "gateway/workers/worker.h"
 
 namespace hearth {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/link/cold_server.h"
-#include "gateway/workers/cold_load.h"
+#include "gateway/plan/cold_load.h"
 
 namespace hearth {
 

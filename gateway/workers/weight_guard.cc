@@ -6,7 +6,7 @@
 #include "common/base/error.h"
 #include "common/base/log.h"
 #include "common/model/fingerprint.h"
-#include "gateway/workers/profile_store.h"
+#include "gateway/plan/profile_store.h"
 
 namespace hearth {
 

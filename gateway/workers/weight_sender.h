@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "common/model/neuron_reader.h"
-#include "gateway/workers/cold_load.h"
+#include "gateway/plan/cold_load.h"
 
 namespace hearth {
 

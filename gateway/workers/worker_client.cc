@@ -22,9 +22,6 @@
 namespace hearth {
 namespace {
 
-constexpr std::string_view kGrpcScheme = "grpc://";
-constexpr std::string_view kTlsScheme = "grpcs://";
-
 std::shared_ptr<grpc::Channel> open_address(const std::string& address) {
   if (!address.starts_with(kTlsScheme)) {
     return open_worker_channel(
@@ -126,11 +123,6 @@ struct WorkerClient::State {
   v1::ColdRequest request;
   v1::ColdResponse response;
 };
-
-bool WorkerClient::is_address(std::string_view worker) {
-  return worker.starts_with(kGrpcScheme) || worker.starts_with(kTlsScheme) ||
-         worker.starts_with("unix:");
-}
 
 WorkerClient::WorkerClient(Kind kind, std::string name, const std::string& address)
     : kind_(kind),

@@ -5,8 +5,8 @@
 
 #include "common/link/cold_server.h"
 #include "common/link/findings.h"
-#include "gateway/workers/cold_load.h"
-#include "gateway/workers/plan.h"
+#include "gateway/plan/cold_load.h"
+#include "gateway/plan/plan.h"
 
 namespace hearth {
 
@@ -28,10 +28,7 @@ class WorkerClient final : public ColdBackend {
     Card card;
   };
 
-  // Whether a value of --cpu-worker is an address to attach to, and not a command.
-  static bool is_address(std::string_view worker);
-
-  // `name` starts the errors of describe() and the loads. `address` is one by is_address().
+  // `name` starts the errors of describe() and the loads. `address` is one by is_worker_address().
   WorkerClient(Kind kind, std::string name, const std::string& address);
   ~WorkerClient() override;
 

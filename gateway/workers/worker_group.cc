@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "common/base/log.h"
+#include "gateway/trace/trace_events.h"
 #include "gateway/workers/speed_probe.h"
 #include "gateway/workers/stall_watch.h"
-#include "gateway/workers/trace_events.h"
 #include "gateway/workers/worker.h"
 
 namespace hearth {

@@ -8,9 +8,9 @@
 #include "common/base/function_ref.h"
 #include "common/link/findings.h"
 #include "gateway/engine/step.h"
-#include "gateway/workers/plan.h"
-#include "gateway/workers/step_writer.h"
-#include "gateway/workers/work_meter.h"
+#include "gateway/plan/plan.h"
+#include "gateway/steps/step_writer.h"
+#include "gateway/trace/work_meter.h"
 
 namespace hearth {
 

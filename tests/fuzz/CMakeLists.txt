@@ -12,7 +12,7 @@ endif()
 function(hearth_fuzzer name)
   hearth_program(hearth-fuzz-${name}
     SOURCES ${name}_fuzzer.cc ${ARGN}
-    PRIVATE hearth_fuzz_main hearth_fuzz_support hearth_jinja hearth_text)
+    PRIVATE hearth_fuzz_main hearth_fuzz_support hearth_jinja hearth_chat)
 endfunction()
 
 hearth_fuzzer(gguf)

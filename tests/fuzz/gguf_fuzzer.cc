@@ -1,5 +1,5 @@
 #include "common/model/model.h"
-#include "gateway/text/text_model.h"
+#include "gateway/chat/text_model.h"
 #include "tests/fuzz/harness.h"
 
 // The input is a GGUF model.

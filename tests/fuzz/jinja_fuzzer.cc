@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "gateway/text/jinja/json.h"
-#include "gateway/text/jinja/template.h"
+#include "gateway/chat/jinja/json.h"
+#include "gateway/chat/jinja/template.h"
 #include "gateway/text/unicode.h"
 #include "tests/fuzz/harness.h"
 

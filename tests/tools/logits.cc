@@ -16,7 +16,7 @@
 #include "common/base/log.h"
 #include "common/kernels/layout.h"
 #include "common/link/grpc_log.h"
-#include "gateway/workers/profile_store.h"
+#include "gateway/plan/profile_store.h"
 #include "gateway/workers/worker_group.h"
 
 namespace hearth {

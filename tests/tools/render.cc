@@ -5,9 +5,9 @@
 #include <iostream>
 
 #include "common/base/json.h"
-#include "gateway/text/jinja/call.h"
-#include "gateway/text/jinja/json.h"
-#include "gateway/text/jinja/template.h"
+#include "gateway/chat/jinja/call.h"
+#include "gateway/chat/jinja/json.h"
+#include "gateway/chat/jinja/template.h"
 
 namespace hearth::jinja {
 namespace {

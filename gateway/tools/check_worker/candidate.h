@@ -20,7 +20,7 @@ class Candidate {
   ~Candidate() { dismiss(); }
 
   const WorkerOptions& options() const { return options_; }
-  bool attached() const { return WorkerClient::is_address(options_.cpu_workers.at(0)); }
+  bool attached() const { return is_worker_address(options_.cpu_workers.at(0)); }
 
   // Each of these three results lasts until the next. The first two have not been loaded.
   const LoneWorker& greet();

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "common/neurons/selection.h"
-#include "gateway/workers/cold_load.h"
+#include "gateway/plan/cold_load.h"
 
 namespace hearth::check {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "gateway/workers/options.h"
+#include "gateway/plan/options.h"
 
 namespace hearth::check {
 

@@ -3,9 +3,9 @@
 #include <string_view>
 #include <vector>
 
-#include "gateway/text/text_model.h"
+#include "gateway/chat/text_model.h"
+#include "gateway/plan/plan.h"
 #include "gateway/tools/replay.h"
-#include "gateway/workers/plan.h"
 
 // Calibration text, as passages that each start a sequence.
 namespace hearth {

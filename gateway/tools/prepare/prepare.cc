@@ -6,10 +6,10 @@
 #include "common/base/digest.h"
 #include "common/base/log.h"
 #include "common/model/profile_file.h"
+#include "gateway/plan/profile_store.h"
 #include "gateway/tools/prepare/calibration.h"
 #include "gateway/tools/prepare/layer_work.h"
 #include "gateway/tools/prepare/trials.h"
-#include "gateway/workers/profile_store.h"
 #include "gateway/workers/worker_group.h"
 
 namespace hearth {

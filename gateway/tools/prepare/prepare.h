@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "gateway/text/text_model.h"
+#include "gateway/chat/text_model.h"
+#include "gateway/plan/options.h"
 #include "gateway/tools/prepare/quality_speeds.h"
-#include "gateway/workers/options.h"
 
 namespace hearth {
 

@@ -2,9 +2,9 @@
 
 #include <vector>
 
+#include "gateway/plan/plan.h"
 #include "gateway/tools/distribution.h"
 #include "gateway/tools/prepare/work_folder.h"
-#include "gateway/workers/plan.h"
 
 namespace hearth {
 

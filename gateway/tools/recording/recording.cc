@@ -7,7 +7,7 @@
 #include "common/base/json.h"
 #include "common/base/resources.h"
 #include "common/base/size_text.h"
-#include "gateway/workers/profile_store.h"
+#include "gateway/plan/profile_store.h"
 
 // The file: the magic, each exchange, the run as JSON, and that JSON's length in 8 bytes. An
 // exchange is its head, a SharedSelection for each token, their lists, the input and the output.

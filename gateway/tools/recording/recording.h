@@ -8,8 +8,8 @@
 
 #include "common/base/buffer.h"
 #include "common/base/file.h"
+#include "gateway/plan/plan.h"
 #include "gateway/tools/bench.h"
-#include "gateway/workers/plan.h"
 
 // A file with all that crossed the link in one run of `hearth bench`.
 namespace hearth {

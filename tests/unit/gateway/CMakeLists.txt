@@ -1,5 +1,5 @@
 hearth_test(gateway_test
-  SOURCES live_trace_test.cc prepare_test.cc process_test.cc sampler_test.cc seats_test.cc
+  SOURCES cpu_assignment_test.cc live_trace_test.cc prepare_test.cc process_test.cc sampler_test.cc
           service_test.cc step_writer_test.cc timing_test.cc
   PRIVATE hearth_service hearth_test_support hearth_tools)
 

@@ -1,4 +1,4 @@
-#include "gateway/workers/step_writer.h"
+#include "gateway/steps/step_writer.h"
 
 #include <gtest/gtest.h>
 

@@ -2,8 +2,8 @@
 
 #include "common/base/json.h"
 #include "gateway/tools/breakdown.h"
-#include "gateway/workers/trace_events.h"
-#include "gateway/workers/work_meter.h"
+#include "gateway/trace/trace_events.h"
+#include "gateway/trace/work_meter.h"
 
 namespace hearth {
 namespace {

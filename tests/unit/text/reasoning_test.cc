@@ -1,8 +1,8 @@
-#include "gateway/text/reasoning.h"
+#include "gateway/chat/reasoning.h"
 
 #include <gtest/gtest.h>
 
-#include "gateway/text/text_model.h"
+#include "gateway/chat/text_model.h"
 
 namespace hearth {
 namespace {

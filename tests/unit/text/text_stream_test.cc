@@ -1,4 +1,4 @@
-#include "gateway/text/text_stream.h"
+#include "gateway/chat/text_stream.h"
 
 #include <gtest/gtest.h>
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/model/gguf.h"
-#include "gateway/text/text_model.h"
+#include "gateway/chat/text_model.h"
 
 namespace hearth {
 

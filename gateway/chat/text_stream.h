@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "gateway/chat/reasoning.h"
+#include "gateway/chat/stop_finder.h"
+
+namespace hearth {
+
+// Turns generated pieces into text that is safe to send: valid UTF-8, with the reasoning apart, and
+// nothing of the answer from the earliest stop string on. One per sequence; not thread-safe.
+class TextStream {
+ public:
+  // A stop string that is empty or not UTF-8 is bad input. With `drops_leading_space`, one space at
+  // the start belongs to the layout of the turn, and not to the answer.
+  explicit TextStream(std::span<const std::string> stops, bool drops_leading_space = false,
+                      std::optional<ReasoningSplitter> splitter = std::nullopt);
+
+  // Holds back an unfinished character, and what might begin a tag or a stop string. Invalid bytes
+  // become U+FFFD.
+  AnswerParts push(std::string_view piece);
+  // A control token adds no text, but a stop string may name it.
+  AnswerParts push_control(std::string_view name);
+
+  bool stopped() const { return stops_.stopped(); }
+
+  // What was held back. A cut character becomes U+FFFD. Call it last.
+  AnswerParts finish();
+
+ private:
+  AnswerParts split(std::string_view characters);
+  AnswerParts cut_at_stop(AnswerParts parts);
+
+  std::string unfinished_;
+  bool drops_leading_space_;
+  std::optional<ReasoningSplitter> splitter_;
+  StopFinder stops_;
+};
+
+}  // namespace hearth

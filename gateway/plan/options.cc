@@ -1,0 +1,102 @@
+#include "gateway/plan/options.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/resources.h"
+
+namespace hearth {
+
+bool is_worker_address(std::string_view worker) {
+  return worker.starts_with(kGrpcScheme) || worker.starts_with(kTlsScheme) ||
+         worker.starts_with("unix:");
+}
+
+size_t WorkerOptions::thread_count() const {
+  return threads > 0 ? threads : default_thread_count(allowed_cpus());
+}
+
+size_t WorkerOptions::cpu_worker_count() const {
+  if (!cpu_workers.empty()) return cpu_workers.size();
+  return std::max({cpu_cores.size(), cpu_shares.size(), size_t{1}});
+}
+
+bool WorkerOptions::attaches_to(size_t cpu_worker) const {
+  return !cpu_workers.empty() && is_worker_address(cpu_workers[cpu_worker]);
+}
+
+void WorkerOptions::check_cpu_workers() const {
+  constexpr size_t kMostWorkers = 64;
+  const size_t count = cpu_worker_count();
+  if (count > kMostWorkers)
+    bad_input("{} CPU workers are too many; the limit is {}", count, kMostWorkers);
+  if (!cpu_shares.empty() && cpu_shares.size() != count) {
+    bad_input("--cpu-shares has {} numbers, for {} CPU workers", cpu_shares.size(), count);
+  }
+  const size_t started = count - std::ranges::count_if(cpu_workers, is_worker_address);
+  if (cpu_cores.size() > started || (cpu_cores.size() > 1 && cpu_cores.size() < started)) {
+    bad_input("--cpu-cores names {} sets of cores, for {} CPU workers that Hearth starts",
+              cpu_cores.size(), started);
+  }
+}
+
+Seat WorkerOptions::gpu_seat() const {
+  if (gpu_threads > 0) return {gpu_cores, gpu_threads};
+  if (gpu_cores.empty()) return {{}, thread_count()};
+  return {gpu_cores, std::min(thread_count(), default_thread_count(gpu_cores))};
+}
+
+Seat WorkerOptions::cpu_seat(size_t worker) const {
+  if (attaches_to(worker)) return {{}, cpu_threads > 0 ? cpu_threads : thread_count()};
+  size_t started = 0;
+  size_t place = 0;
+  for (size_t i = 0; i < cpu_worker_count(); ++i) {
+    if (i == worker) place = started;
+    started += attaches_to(i) ? 0 : 1;
+  }
+  std::vector<CpuSet> sets = cpu_cores;
+  if (sets.size() < started) {
+    const CpuSet whole = sets.empty() ? CpuSet() : sets[0];
+    sets = started > 1 ? divide_cores(whole.empty() ? allowed_cpus() : whole, started)
+                       : std::vector<CpuSet>();
+    sets.resize(started, whole);
+  }
+  if (cpu_threads > 0) return {sets[place], cpu_threads};
+
+  // The threads are divided as the cores are.
+  const auto cores = [&](const CpuSet& set) {
+    return set.empty() ? thread_count() : default_thread_count(set);
+  };
+  size_t all_cores = 0;
+  for (const CpuSet& set : sets) all_cores += cores(set);
+  const size_t total =
+      cpu_cores.size() == 1 ? std::min(thread_count(), cores(cpu_cores[0])) : thread_count();
+  const size_t own = cores(sets[place]);
+  const size_t share = total * own / all_cores;
+  return {sets[place], std::max<size_t>(1, cpu_cores.empty() ? share : std::min(share, own))};
+}
+
+Seat WorkerOptions::cpu_side() const {
+  Seat side{.threads = 0};
+  for (const CpuSet& set : cpu_cores) side.cpus.insert(side.cpus.end(), set.begin(), set.end());
+  for (size_t i = 0; i < cpu_worker_count(); ++i) {
+    if (!attaches_to(i)) side.threads += cpu_seat(i).threads;
+  }
+  if (side.threads == 0) side.threads = thread_count();
+  return side;
+}
+
+size_t WorkerOptions::context_for(const Model& model) const {
+  constexpr size_t kDefaultContext = 4096;
+  if (model.positions.present() && context > model.context_limit) {
+    bad_input("a context of {} is too long: this model has learned only {} positions", context,
+              model.context_limit);
+  }
+  if (model.dynamic_rope && context > model.context_limit) {
+    bad_input("a context of {} is too long: dynamic RoPE scaling is supported up to {} positions",
+              context, model.context_limit);
+  }
+  return context > 0 ? context : std::min(kDefaultContext, model.context_limit);
+}
+
+}  // namespace hearth

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/link/layout.h"
+#include "gateway/engine/scheduler.h"
+#include "gateway/plan/cold_load.h"
+#include "gateway/plan/options.h"
+#include "planner/device_split.h"
+#include "planner/lending.h"
+
+namespace hearth {
+
+struct Card {
+  std::string name;
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  double speed = 0;  // As in Speeds.
+
+  static Card of(const KnownCard& known);
+};
+
+// What the workers have said of themselves.
+struct Hardware {
+  std::optional<Card> card;         // Absent if CUDA is not to be used.
+  std::vector<bool> lend;           // For each CPU worker, whether it can.
+  std::optional<double> cpu_speed;  // As in Speeds. If absent, it is measured when it matters.
+  std::vector<double> cpu_shares;   // As their speeds suggest. If empty, equal.
+};
+
+// All that is decided before workers load. A restart uses the same plan. A plain value.
+struct Plan {
+  WorkerOptions options;  // With the threads, and the CPU workers' shares, filled in.
+  Model model;
+  EngineLimits limits;
+  Card card;  // Nameless if everything runs on `host`.
+  DeviceSplit split;
+  size_t ram_bytes = 0;  // As in SplitPlanner.
+  Placement placement;
+  std::vector<Piece> pieces;
+  LinkShape link;
+  bool drop_file_cache = false;
+
+  bool uses_cuda() const { return split.vram_bytes > 0; }
+  const char* device() const { return uses_cuda() ? "cuda" : "host"; }
+  size_t gpu_layers() const { return model.layers.size() - split.first_gpu_layer; }
+  size_t hot_neurons() const { return split.hot_neurons(); }
+  size_t cold_neurons() const { return model.neurons() - hot_neurons(); }
+
+  // As in Step.
+  std::span<const LayerChoice> choices() const;
+
+  ColdLoad cold_load(size_t worker) const;
+
+  VramNeeds vram_needs(const Hardware& hardware) const;
+
+  // One line on what runs where.
+  std::string summary() const;
+};
+
+// What may be used of the card, or with none, options.vram_budget.
+std::optional<size_t> usable_vram(const WorkerOptions& options, const std::optional<Card>& card);
+
+// Speeds::cpu, on the cores and threads that the options give the CPU workers.
+double measure_cpu_side(const Model& model, const WorkerOptions& options);
+
+// The plan up to its split, from the model's header alone.
+Plan outline_plan(WorkerOptions options, Model model, const Hardware& hardware);
+
+// `model` is that of options.source. One that does not fit is bad input.
+Plan make_plan(WorkerOptions options, Model model, const Hardware& hardware);
+
+}  // namespace hearth

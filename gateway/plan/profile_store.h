@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "gateway/plan/options.h"
+
+// Where profiles are kept, and how a model finds its own.
+namespace hearth {
+
+// As compute_fingerprint(), but remembered in the cache until one of the model's files changes.
+std::string find_fingerprint(const Model& model, size_t threads, const std::stop_token& stop = {});
+
+// Where `hearth prepare` puts this model's profile. Bad input if there is no cache folder.
+std::filesystem::path cached_profile_path(const Model& model, std::string_view fingerprint,
+                                          std::optional<WeightType> quant);
+
+// `balanced` if it has predictors, and else `exact`.
+Quality default_quality(const Profile& profile);
+
+struct ProfileRequest {
+  std::optional<std::filesystem::path> file;  // By default, the cached one.
+  std::optional<Quality> quality;             // By default the profile's, or else `exact`.
+};
+
+// Sets the profile and the quality in `options`. A cached profile that cannot be used is passed
+// over with a warning. A named one is bad input, and so is a quality that needs one.
+void choose_profile(const ProfileRequest& request, const Model& model, WorkerOptions& options);
+
+}  // namespace hearth

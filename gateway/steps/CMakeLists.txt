@@ -1,0 +1,3 @@
+hearth_library(hearth_steps
+  SOURCES step_writer.cc
+  PUBLIC hearth_plan)

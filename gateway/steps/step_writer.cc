@@ -1,0 +1,202 @@
+#include "gateway/steps/step_writer.h"
+
+#include <algorithm>
+
+#include "common/kernels/footprint.h"
+
+namespace hearth {
+namespace {
+
+template <typename Item>
+void append(const Item& item, std::span<Item> room, Mailbox& mailbox) {
+  const size_t count = mailbox.command_count;
+  if (count >= room.size())
+    fail(ErrorCode::kInternal, "a step has more than {} commands", room.size());
+  room[count] = item;
+  mailbox.command_count = count + 1;
+}
+
+}  // namespace
+
+StepWriter::StepWriter(const SharedMemory& memory, const LinkLayout& layout, const Plan& plan)
+    : memory_(memory),
+      layout_(layout),
+      plan_(plan),
+      gpu_(memory, layout),
+      lent_(layout.cold.size()) {
+  for (const ColdLayout& cold : layout.cold) cold_.emplace_back(memory, cold, layout.shape);
+}
+
+void StepWriter::write(const Step& step, bool timed) {
+  if ((step.observe && !layout_.shape.observed) ||
+      (!step.choices.empty() &&
+       (plan_.options.profile == nullptr || step.choices.size() != layout_.shape.layers))) {
+    fail(ErrorCode::kInternal, "a step does not suit the workers");
+  }
+  timed_ = timed;
+  write_tokens(step);
+  observed_ = step.observe;
+  flags_ = step.no_skip ? Command::kNoSkip : 0;
+  gpu_.mailbox.command_count = 0;
+  for (ColdChannel& cold : cold_) cold.mailbox.command_count = 0;
+  for (std::vector<size_t>& pieces : lent_) pieces.clear();
+  // Uploading the cold neurons pays only when many tokens use them.
+  size_t next_piece = tokens_ > kShortStepTokens ? 0 : plan_.pieces.size();
+  for (uint32_t layer = 0; layer < layout_.shape.layers; ++layer)
+    write_layer(step, layer, next_piece);
+  choice_ = {};
+  add_gpu({.operation = Operation::kHead});
+}
+
+void StepWriter::write_tokens(const Step& step) {
+  const Profile* profile = plan_.options.profile.get();
+  StepHeader header{.timed = timed_ ? 1U : 0U};
+  sparse_tokens_ = 0;
+  for (const Step::Slice& slice : step.slices) {
+    if (header.tokens + slice.tokens.size() > gpu_.tokens.size() ||
+        header.outputs + slice.outputs > gpu_.outputs.size() ||
+        header.pages + slice.pages.size() > gpu_.pages.size()) {
+      fail(ErrorCode::kInternal, "a step does not fit in shared memory");
+    }
+    for (size_t i = 0; i < slice.tokens.size(); ++i) {
+      if (i + slice.outputs >= slice.tokens.size()) gpu_.outputs[header.outputs++] = header.tokens;
+      const auto position = static_cast<uint32_t>(slice.first_position + i);
+      const bool sparse = slice.sparse && !step.choices.empty() && profile->selects_at(position);
+      gpu_.tokens[header.tokens++] = {slice.tokens[i], position, header.pages, sparse ? 1U : 0U};
+      if (sparse) sparse_tokens_ = header.tokens;
+    }
+    std::ranges::copy(slice.pages, gpu_.pages.begin() + header.pages);
+    header.pages += slice.pages.size();
+  }
+  gpu_.header = header;
+  tokens_ = header.tokens;
+  outputs_ = header.outputs;
+}
+
+uint32_t StepWriter::first_neuron(uint32_t layer, size_t worker) const {
+  const Placement::Layer& neurons = plan_.placement.layers[layer];
+  size_t first = neurons.hot.size();
+  for (size_t earlier = 0; earlier < worker; ++earlier) first += neurons.cold[earlier].size();
+  return first;
+}
+
+void StepWriter::write_layer(const Step& step, uint32_t layer, size_t& next_piece) {
+  choice_ = sparse_tokens_ > 0 ? step.choices[layer] : LayerChoice();
+  const Placement::Layer& neurons = plan_.placement.layers[layer];
+  const size_t first_piece = next_piece;
+  while (next_piece < plan_.pieces.size() && plan_.pieces[next_piece].layer == layer) ++next_piece;
+  const auto pieces = std::span(plan_.pieces).subspan(first_piece, next_piece - first_piece);
+  const auto for_each_computing_worker = [&](auto action) {
+    for (size_t worker = 0; worker < cold_.size(); ++worker) {
+      if (neurons.cold[worker].empty() || std::ranges::count(pieces, worker, &Piece::worker) > 0)
+        continue;
+      action(static_cast<uint16_t>(worker), layout_.input_ready(layer, worker),
+             layout_.output_ready(layer, worker));
+    }
+  };
+
+  add_gpu({.operation = Operation::kAttend, .layer = layer});
+  if (step.observe) {
+    add_gpu(
+        {.operation = Operation::kObserve, .layer = layer, .signal = layout_.inputs_observed()});
+  }
+  if (choice_.selector == Selector::kPredictor)
+    add_gpu({.operation = Operation::kPredict, .layer = layer});
+  for_each_computing_worker([&](uint16_t worker, uint64_t input, uint64_t output) {
+    add_gpu({.operation = Operation::kPublish,
+             .layer = layer,
+             .worker = worker,
+             .signal = input,
+             .neurons = static_cast<uint32_t>(neurons.cold[worker].size()),
+             .first_neuron = first_neuron(layer, worker)});
+    add_cold(worker,
+             {.operation = Operation::kCold, .layer = layer, .wait = input, .signal = output});
+  });
+  if (!neurons.hot.empty()) add_gpu({.operation = Operation::kHot, .layer = layer});
+  for (size_t index = first_piece; index < next_piece; ++index) write_loan(index);
+  for_each_computing_worker([&](uint16_t worker, uint64_t /*input*/, uint64_t output) {
+    add_gpu({.operation = Operation::kMerge, .layer = layer, .worker = worker, .wait = output});
+  });
+}
+
+void StepWriter::write_loan(size_t index) {
+  const Piece& piece = plan_.pieces[index];
+  std::vector<size_t>& earlier = lent_[piece.worker];
+  const size_t slot = earlier.size() % kRingSlots;
+  Command command{.operation = Operation::kLend,
+                  .layer = piece.layer,
+                  .worker = piece.worker,
+                  .wait = earlier.size() < kRingSlots
+                              ? 0
+                              : layout_.piece_taken(earlier.end()[-int{kRingSlots}]),
+                  .signal = layout_.piece_ready(index),
+                  .piece = layout_.cold[piece.worker].ring + slot * layout_.shape.piece_bytes,
+                  .first_group = piece.first_group,
+                  .groups = piece.groups,
+                  .neurons = piece.neurons};
+  add_cold(piece.worker, command);
+  command.operation = Operation::kBorrow;
+  command.wait = layout_.piece_ready(index);
+  command.signal = layout_.piece_taken(index);
+  command.first_neuron = first_neuron(piece.layer, piece.worker) + piece.first_neuron;
+  add_gpu(command);
+  earlier.push_back(index);
+}
+
+void StepWriter::add_gpu(Command command) {
+  command.tokens = command.operation == Operation::kPredict ? sparse_tokens_ : tokens_;
+  command.flags = flags_;
+  command.selector = choice_.selector;
+  command.threshold = choice_.threshold;
+  append(command, gpu_.commands, gpu_.mailbox);
+}
+
+void StepWriter::add_cold(size_t worker, Command command) {
+  command.tokens = tokens_;
+  command.flags = flags_ | (command.layer >= plan_.split.first_gpu_layer ? Command::kPollFence : 0);
+  command.threshold = choice_.threshold;
+  append(command, cold_[worker].commands, cold_[worker].mailbox);
+}
+
+std::optional<size_t> StepWriter::late_cpu_worker() const {
+  const auto is_set = [&](uint64_t fence) {
+    return fence == 0 || memory_.at<Fence>(fence).is_set();
+  };
+  for (size_t worker = 0; worker < cold_.size(); ++worker) {
+    for (const Command& command : cold_[worker].commands.first(cold_[worker].queued())) {
+      if (is_set(command.signal)) continue;
+      if (is_set(command.wait)) return worker;
+      break;
+    }
+  }
+  return std::nullopt;
+}
+
+StepResult StepWriter::read_result() const {
+  StepResult result{.logits = gpu_.logits.first(outputs_ * layout_.shape.vocabulary),
+                    .gpu = gpu_.header.result.stats(),
+                    .vram_bytes_read = gpu_.header.vram_bytes_read};
+  for (const ColdChannel& cold : cold_) {
+    for (const WorkResult& layer : cold.results.first(cold.queued())) {
+      result.cpu += layer.stats();
+    }
+  }
+  result.ffn_bytes_read = gpu_.header.ffn_bytes_read + result.cpu.bytes_read;
+  if (observed_)
+    result.observed = gpu_.observed.first(layout_.shape.layers * tokens_ * layout_.shape.width);
+  return result;
+}
+
+void StepWriter::read_record(StepRecord& record) const {
+  record.tokens = tokens_;
+  record.outputs = outputs_;
+  record.gpu_total = gpu_.header.result;
+  const size_t count = std::min<size_t>(gpu_.mailbox.command_count, gpu_.commands.size());
+  record.workers.assign(1, {gpu_.commands.first(count), gpu_.results.first(timed_ ? count : 0)});
+  for (const ColdChannel& cold : cold_) {
+    record.workers.push_back(
+        {cold.commands.first(cold.queued()), cold.results.first(cold.queued())});
+  }
+}
+
+}  // namespace hearth

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "common/link/layout.h"
+#include "gateway/engine/step.h"
+#include "gateway/plan/plan.h"
+#include "gateway/steps/step_record.h"
+
+namespace hearth {
+
+// Puts a step into shared memory: its tokens, and each worker's commands for every layer. Borrows
+// its arguments. Use it only while every worker is between steps.
+class StepWriter {
+ public:
+  StepWriter(const SharedMemory& memory, const LinkLayout& layout, const Plan& plan);
+
+  // If `timed`, the GPU worker gives a result for each command, as CPU workers always do.
+  void write(const Step& step, bool timed = false);
+
+  // During a step: a CPU worker that has what it needs for a command, and has not answered.
+  std::optional<size_t> late_cpu_worker() const;
+
+  // These two once every worker is done. The second leaves the times alone.
+  StepResult read_result() const;
+  void read_record(StepRecord& record) const;
+
+ private:
+  void write_tokens(const Step& step);
+  void write_layer(const Step& step, uint32_t layer, size_t& next_piece);
+  void write_loan(size_t index);
+  uint32_t first_neuron(uint32_t layer, size_t worker) const;
+  void add_gpu(Command command);
+  void add_cold(size_t worker, Command command);
+
+  const SharedMemory& memory_;
+  const LinkLayout& layout_;
+  const Plan& plan_;
+  GpuChannel gpu_;
+  std::vector<ColdChannel> cold_;
+  size_t outputs_ = 0;
+  uint32_t tokens_ = 0;
+  uint32_t sparse_tokens_ = 0;  // Up to the last that is sparse.
+  bool observed_ = false;
+  bool timed_ = false;
+  uint16_t flags_ = 0;
+  LayerChoice choice_;                     // Of the layer being written.
+  std::vector<std::vector<size_t>> lent_;  // For each CPU worker, its pieces in this step so far.
+};
+
+}  // namespace hearth

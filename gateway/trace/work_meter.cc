@@ -1,0 +1,56 @@
+#include "gateway/trace/work_meter.h"
+
+#include <algorithm>
+
+namespace hearth {
+namespace {
+
+WorkerWork work_of(const FfnStats& stats, uint64_t busy_ns, uint64_t total_ns) {
+  busy_ns = std::min(busy_ns, total_ns);
+  return {stats, static_cast<double>(busy_ns) / 1e9, static_cast<double>(total_ns - busy_ns) / 1e9};
+}
+
+}  // namespace
+
+bool WorkMeter::wants_timing(const Step& step) const {
+  size_t tokens = 0;
+  for (const Step::Slice& slice : step.slices) {
+    if (slice.outputs != slice.tokens.size()) return true;  // Only decoding has a graph.
+    tokens += slice.outputs;
+  }
+  // Not the first, which records the graph and loads kernels.
+  return !uses_graphs_ || sizes_.at(tokens).steps % kTimedEvery == 1;
+}
+
+uint64_t WorkMeter::gpu_busy_ns(const StepRecord& record) {
+  const auto& [commands, results] = record.workers[0];
+  uint64_t busy_ns = record.gpu_total.nanoseconds;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (commands[i].operation == Operation::kMerge)
+      busy_ns -= std::min(busy_ns, results[i].nanoseconds);
+  }
+  if (!record.decodes()) return busy_ns;
+  Size& size = sizes_.at(record.tokens);
+  ++size.steps;
+  if (!results.empty()) size.busy_ns = busy_ns;
+  // With no CPU worker in the step there is nothing to wait for.
+  const bool merges = std::ranges::count(commands, Operation::kMerge, &Command::operation) > 0;
+  return merges ? size.busy_ns : busy_ns;
+}
+
+std::span<const WorkerWork> WorkMeter::read(const StepRecord& record) {
+  const uint64_t total_ns = record.gpu_total.nanoseconds;
+  work_.assign(1, work_of(record.gpu_total.stats(), gpu_busy_ns(record), total_ns));
+  for (const StepRecord::Worker& worker : std::span(record.workers).subspan(1)) {
+    FfnStats stats;
+    uint64_t busy_ns = 0;
+    for (const WorkResult& result : worker.results) {
+      stats += result.stats();
+      busy_ns += std::min(result.nanoseconds, total_ns);
+    }
+    work_.push_back(work_of(stats, busy_ns, worker.commands.empty() ? 0 : total_ns));
+  }
+  return work_;
+}
+
+}  // namespace hearth

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "gateway/engine/limits.h"
+#include "gateway/engine/step.h"
+#include "gateway/steps/step_record.h"
+
+namespace hearth {
+
+// Tells each worker's busy time from its waits. Not thread-safe.
+//
+// A CUDA graph shows nothing of its inside. So of the decode steps of each size, one in
+// kTimedEvery runs without it and is timed, and the GPU counts as being busy that long in the rest.
+class WorkMeter {
+ public:
+  static constexpr uint64_t kTimedEvery = 256;
+
+  explicit WorkMeter(bool uses_graphs) : uses_graphs_(uses_graphs) {}
+
+  bool wants_timing(const Step& step) const;
+
+  // As StepResult::workers. Valid until the next call.
+  std::span<const WorkerWork> read(const StepRecord& record);
+
+ private:
+  struct Size {
+    uint64_t steps = 0;
+    uint64_t busy_ns = UINT64_MAX;
+  };
+
+  uint64_t gpu_busy_ns(const StepRecord& record);
+
+  bool uses_graphs_;
+  std::array<Size, kMaxSequences + 1> sizes_{};
+  std::vector<WorkerWork> work_;
+};
+
+}  // namespace hearth
