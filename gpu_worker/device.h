@@ -14,7 +14,7 @@
 namespace hearth {
 
 // Neurons that a CPU worker puts into shared memory for one use.
-struct Loan {
+struct BorrowedWeights {
   PieceLayout layout;
   std::span<const std::byte> block;
   const Fence& ready;  // Set when the block is filled.
@@ -75,8 +75,8 @@ class Device : public WeightMemory {
   // Waits for `ready`, then adds the values in shared memory to `sums`.
   virtual void merge(const Fence& ready, std::span<const float> shared, float* sums) = 0;
 
-  // feed_forward() with the loan's matrices in place of those of op.neurons. Not within replay().
-  virtual void borrow(const Loan& loan, FfnOp op) = 0;
+  // feed_forward() with the borrowed matrices in place of those of op.neurons. Not within replay().
+  virtual void borrow(const BorrowedWeights& borrowed, FfnOp op) = 0;
 
   // Calls `queue_work`, and names that work for profilers.
   virtual void label(const char* name, FunctionRef<void()> queue_work) = 0;

@@ -26,7 +26,7 @@ Workspace make_workspace(Device& device, const Model& model, std::span<const Lay
 
 }  // namespace
 
-ForwardPass::ForwardPass(const Model& model, size_t context, KvType kv_type,
+ForwardPass::ForwardPass(const Model& model, size_t context_length, KvType kv_type,
                          std::span<const LayerOrder> orders, const DeviceChoice& devices,
                          WeightLoader& loader, const SharedMemory& memory, const LinkLayout& layout)
     : model_(model),
@@ -35,23 +35,24 @@ ForwardPass::ForwardPass(const Model& model, size_t context, KvType kv_type,
       host_{devices.host, make_workspace(devices.host, model, orders, layout.shape)},
       first_gpu_layer_(devices.first_gpu_layer),
       marks_(layout.max_gpu_commands()),
-      inputs_(model, context, layout.shape, loader, devices.host) {
+      inputs_(model, context_length, layout.shape, loader, devices.host) {
   for (const ColdLayout& cold : layout.cold) cold_.emplace_back(memory, cold, layout.shape);
   devices.host.share(memory.bytes());
   if (devices.gpu != nullptr) {
     devices.gpu->share(memory.bytes());
-    gpu_.emplace(Site{*devices.gpu, make_workspace(*devices.gpu, model, orders, layout.shape)});
-    if (devices.head_on_gpu) head_site_ = &*gpu_;
+    gpu_.emplace(
+        DeviceContext{*devices.gpu, make_workspace(*devices.gpu, model, orders, layout.shape)});
+    if (devices.head_on_gpu) head_context_ = &*gpu_;
   }
   for (size_t i = 0; i < model.layers.size(); ++i) {
     layers_.push_back(load_layer(model.layers[i], orders[i], layout.shape.kv_pages, kv_type, loader,
-                                 site_of_layer(i).device));
+                                 context_of_layer(i).device));
   }
-  output_norm_ = load_norm(model.output_norm, head_site_->device);
-  project_out_ = loader.load_rows(model.project_out, head_site_->device);
-  output_head_ = !model.output && head_site_ == &host_
+  output_norm_ = load_norm(model.output_norm, head_context_->device);
+  project_out_ = loader.load_rows(model.project_out, head_context_->device);
+  output_head_ = !model.output && head_context_ == &host_
                      ? inputs_.embedding()
-                     : loader.load_rows(model.output_head(), head_site_->device);
+                     : loader.load_rows(model.output_head(), head_context_->device);
   if (model.output_bias.present()) output_bias_ = read_floats(model.output_bias);
 }
 
@@ -65,11 +66,11 @@ void ForwardPass::finish_logits(std::span<float> logits) const {
   }
 }
 
-ForwardPass::Site& ForwardPass::site_of(const Command& command) {
+ForwardPass::DeviceContext& ForwardPass::context_of(const Command& command) {
   if (command.layer >= layers_.size()) {
     fail(ErrorCode::kInternal, "a command names layer {}, which does not exist", command.layer);
   }
-  return command.operation == Operation::kHead ? *head_site_ : site_of_layer(command.layer);
+  return command.operation == Operation::kHead ? *head_context_ : context_of_layer(command.layer);
 }
 
 void ForwardPass::run(std::span<const Command> commands) {
@@ -82,58 +83,58 @@ void ForwardPass::run(std::span<const Command> commands) {
   std::span<WorkResult> results = channel_.results;
   const bool timed = channel_.header.timed != 0;
   while (!commands.empty()) {
-    Site& site = site_of(commands[0]);
+    DeviceContext& context = context_of(commands[0]);
     const auto elsewhere = std::ranges::find_if(
-        commands, [&](const Command& command) { return &site_of(command) != &site; });
+        commands, [&](const Command& command) { return &context_of(command) != &context; });
     const auto here = commands.first(elsewhere - commands.begin());
     commands = commands.subspan(here.size());
-    const FfnStats stats = run_on(site, here, residual, commands.empty(), timed);
+    const FfnStats stats = run_on(context, here, residual, commands.empty(), timed);
     if (timed) write_results(here, results);
     results = results.subspan(here.size());
-    residual = site.space.residual.staged().first(residual.size());
+    residual = context.space.residual.staged().first(residual.size());
     total += stats;
-    if (&site != &host_) vram_bytes_read += stats.bytes_read;
+    if (&context != &host_) vram_bytes_read += stats.bytes_read;
   }
   const auto logits = channel_.logits.first(inputs_.outputs.size() * model_.vocabulary);
-  std::ranges::copy(head_site_->space.logits.staged().first(logits.size()), logits.begin());
+  std::ranges::copy(head_context_->space.logits.staged().first(logits.size()), logits.begin());
   finish_logits(logits);
   channel_.header.result = WorkResult::of(total, started_ns);
   channel_.header.ffn_bytes_read = total.bytes_read - outside_ffn;
   channel_.header.vram_bytes_read = vram_bytes_read;
 }
 
-FfnStats ForwardPass::run_on(Site& site, std::span<const Command> commands,
+FfnStats ForwardPass::run_on(DeviceContext& context, std::span<const Command> commands,
                              std::span<const float> residual, bool is_last, bool timed) {
-  site.space.residual.stage(residual);
-  site.space.rotations.stage(inputs_.rotations);
-  site.space.places.stage(inputs_.places);
-  site.space.sparse.stage(inputs_.sparse);
-  site.space.pages.stage(inputs_.pages);
-  site.space.outputs.stage(inputs_.outputs);
+  context.space.residual.stage(residual);
+  context.space.rotations.stage(inputs_.rotations);
+  context.space.places.stage(inputs_.places);
+  context.space.sparse.stage(inputs_.sparse);
+  context.space.pages.stage(inputs_.pages);
+  context.space.outputs.stage(inputs_.outputs);
   // Only decode steps come again in the same shape. The commands, which hold the token count,
   // decide every argument of their work.
   const bool decodes = inputs_.outputs.size() == inputs_.tokens();
   FfnStats stats;
   const auto queue_work = [&] {
-    queue_uploads(site);
+    queue_uploads(context);
     for (size_t i = 0; i < commands.size(); ++i) {
       const Command& command = commands[i];
       // A prompt may take long, and a GPU shows no progress until it is waited for.
       if (!decodes && command.operation == Operation::kAttend) {
-        stats += site.device.synchronize();
+        stats += context.device.synchronize();
         channel_.mailbox.note_progress();
       }
-      if (timed) site.device.mark(marks_[i].start);
-      site.device.label(name_of(command.operation), [&] { queue(site, command); });
-      if (ends_layer(commands.subspan(i))) layer_pass(site, command.layer).finish();
-      if (timed) site.device.mark(marks_[i].end);
+      if (timed) context.device.mark(marks_[i].start);
+      context.device.label(name_of(command.operation), [&] { queue(context, command); });
+      if (ends_layer(commands.subspan(i))) layer_pass(context, command.layer).finish();
+      if (timed) context.device.mark(marks_[i].end);
     }
-    if (!is_last) site.space.residual.download(site.device, residual.size());
+    if (!is_last) context.space.residual.download(context.device, residual.size());
   };
-  site.device.label(decodes ? "Decode step" : "Prompt step", [&] {
-    decodes && !timed ? site.device.replay(std::as_bytes(commands), queue_work) : queue_work();
+  context.device.label(decodes ? "Decode step" : "Prompt step", [&] {
+    decodes && !timed ? context.device.replay(std::as_bytes(commands), queue_work) : queue_work();
   });
-  stats += site.device.synchronize();
+  stats += context.device.synchronize();
   stats.bytes_read += kv_bytes(commands);
   return stats;
 }
@@ -169,18 +170,18 @@ uint64_t ForwardPass::bytes_outside_ffn(std::span<const Command> commands) const
   return bytes;
 }
 
-void ForwardPass::queue_uploads(Site& site) {
-  const Workspace& space = site.space;
-  space.residual.upload(site.device, inputs_.embeddings.size());
-  space.rotations.upload(site.device, inputs_.rotations.size());
-  space.places.upload(site.device, inputs_.places.size());
-  space.sparse.upload(site.device, inputs_.sparse.size());
-  space.outputs.upload(site.device, inputs_.outputs.size());
+void ForwardPass::queue_uploads(DeviceContext& context) {
+  const Workspace& space = context.space;
+  space.residual.upload(context.device, inputs_.embeddings.size());
+  space.rotations.upload(context.device, inputs_.rotations.size());
+  space.places.upload(context.device, inputs_.places.size());
+  space.sparse.upload(context.device, inputs_.sparse.size());
+  space.outputs.upload(context.device, inputs_.outputs.size());
   // All of it, since the number in use changes from one replay to the next.
-  space.pages.upload(site.device, space.pages.staged().size());
+  space.pages.upload(context.device, space.pages.staged().size());
 }
 
-NeuronChoice ForwardPass::choice_of(const Site& site, const Command& command) const {
+NeuronChoice ForwardPass::choice_of(const DeviceContext& context, const Command& command) const {
   if (command.selector == Selector::kAll) return {};
   const LayerWeights& weights = layers_[command.layer];
   const size_t scored = weights.expand.matrix.rows;
@@ -188,82 +189,84 @@ NeuronChoice ForwardPass::choice_of(const Site& site, const Command& command) co
   if (predicted ? scored == 0 : weights.hot.vectors.down_weights == nullptr) {
     fail(ErrorCode::kInternal, "layer {} was not loaded for its selector", command.layer);
   }
-  return {site.space.sparse.address(),
-          predicted ? site.space.scores + command.first_neuron : nullptr, scored,
+  return {context.space.sparse.address(),
+          predicted ? context.space.scores + command.first_neuron : nullptr, scored,
           command.threshold};
 }
 
-LayerPass ForwardPass::layer_pass(Site& site, size_t layer) const {
-  return {site.device, site.space, model_, model_.layers[layer], layers_[layer], inputs_.tokens()};
+LayerPass ForwardPass::layer_pass(DeviceContext& context, size_t layer) const {
+  return {context.device,       context.space,  model_,
+          model_.layers[layer], layers_[layer], inputs_.tokens()};
 }
 
-void ForwardPass::queue(Site& site, const Command& command) {
-  const LayerPass layer = layer_pass(site, command.layer);
+void ForwardPass::queue(DeviceContext& context, const Command& command) {
+  const LayerPass layer = layer_pass(context, command.layer);
   const size_t values = inputs_.tokens() * model_.width;
   const FfnOp ffn{.neurons = layer.weights.hot,
-                  .in = site.space.normed,
-                  .choice = choice_of(site, command),
+                  .in = context.space.normed,
+                  .choice = choice_of(context, command),
                   .tokens = inputs_.tokens(),
                   .no_skip = (command.flags & Command::kNoSkip) != 0,
                   .sums = layer.ffn_sums()};
   switch (command.operation) {
     case Operation::kAttend: return layer.attend();
     case Operation::kObserve:
-      return site.device.publish(
+      return context.device.publish(
           {ffn.in, channel_.observed.subspan(command.layer * values, values)},
           memory_.at<Fence>(command.signal));
     case Operation::kPredict: return layer.predict(std::min<size_t>(command.tokens, layer.tokens));
-    case Operation::kPublish: return queue_publish(site, command);
-    case Operation::kHot: return site.device.feed_forward(ffn);
-    case Operation::kBorrow: return queue_borrow(site, command, ffn);
+    case Operation::kPublish: return queue_publish(context, command);
+    case Operation::kHot: return context.device.feed_forward(ffn);
+    case Operation::kBorrow: return queue_borrow(context, command, ffn);
     case Operation::kMerge:
-      return site.device.merge(memory_.at<Fence>(command.wait),
-                               cold_channel(command).output.first(values), ffn.sums);
-    case Operation::kHead: return queue_head(site);
+      return context.device.merge(memory_.at<Fence>(command.wait),
+                                  cold_channel(command).output.first(values), ffn.sums);
+    case Operation::kHead: return queue_head(context);
     default:
       fail(ErrorCode::kInternal, "operation {} is not for the GPU worker",
            static_cast<uint32_t>(command.operation));
   }
 }
 
-void ForwardPass::queue_publish(Site& site, const Command& command) {
+void ForwardPass::queue_publish(DeviceContext& context, const Command& command) {
   const ColdChannel& cold = cold_channel(command);
   const size_t tokens = inputs_.tokens();
-  site.device.publish({.values = site.space.normed,
-                       .shared = cold.input.first(tokens * model_.width),
-                       .choice = choice_of(site, command),
-                       .neurons = std::min<size_t>(command.neurons, cold.list_capacity),
-                       .selections = cold.selections.first(tokens),
-                       .lists = cold.lists.first(tokens * cold.list_capacity)},
-                      memory_.at<Fence>(command.signal));
+  context.device.publish({.values = context.space.normed,
+                          .shared = cold.input.first(tokens * model_.width),
+                          .choice = choice_of(context, command),
+                          .neurons = std::min<size_t>(command.neurons, cold.list_capacity),
+                          .selections = cold.selections.first(tokens),
+                          .lists = cold.lists.first(tokens * cold.list_capacity)},
+                         memory_.at<Fence>(command.signal));
 }
 
-void ForwardPass::queue_borrow(Site& site, const Command& command, FfnOp op) {
+void ForwardPass::queue_borrow(DeviceContext& context, const Command& command, FfnOp op) {
   op.neurons.vectors = op.neurons.vectors.from_neuron(command.first_neuron);
   const PieceLayout layout(model_.layers[command.layer].ffn, command.neurons, command.groups);
-  site.device.borrow({layout, memory_.array<std::byte>(command.piece, layout.bytes()),
-                      memory_.at<Fence>(command.wait), memory_.at<Fence>(command.signal)},
-                     op);
+  context.device.borrow({layout, memory_.array<std::byte>(command.piece, layout.bytes()),
+                         memory_.at<Fence>(command.wait), memory_.at<Fence>(command.signal)},
+                        op);
 }
 
-void ForwardPass::queue_head(Site& site) {
+void ForwardPass::queue_head(DeviceContext& context) {
   const size_t outputs = inputs_.outputs.size();
   if (outputs == 0) return;
-  const Workspace& space = site.space;
-  site.device.normalize({.in = space.residual.address(),
-                         .rows = space.outputs.address(),
-                         .gain = output_norm_.gain,
-                         .epsilon = model_.norm_epsilon,
-                         .tokens = outputs,
-                         .width = model_.width,
-                         .out = space.normed,
-                         .bias = output_norm_.bias});
+  const Workspace& space = context.space;
+  context.device.normalize({.in = space.residual.address(),
+                            .rows = space.outputs.address(),
+                            .gain = output_norm_.gain,
+                            .epsilon = model_.norm_epsilon,
+                            .tokens = outputs,
+                            .width = model_.width,
+                            .out = space.normed,
+                            .bias = output_norm_.bias});
   const bool narrows = project_out_.rows > 0;
-  if (narrows) site.device.multiply({space.normed, outputs, 1, {{{project_out_, space.queries}}}});
-  site.device.multiply({.in = narrows ? space.queries : space.normed,
-                        .tokens = outputs,
-                        .products = {{{output_head_, space.logits.address()}}}});
-  space.logits.download(site.device, outputs * model_.vocabulary);
+  if (narrows)
+    context.device.multiply({space.normed, outputs, 1, {{{project_out_, space.queries}}}});
+  context.device.multiply({.in = narrows ? space.queries : space.normed,
+                           .tokens = outputs,
+                           .products = {{{output_head_, space.logits.address()}}}});
+  space.logits.download(context.device, outputs * model_.vocabulary);
 }
 
 const ColdChannel& ForwardPass::cold_channel(const Command& command) const {

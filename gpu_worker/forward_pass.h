@@ -23,8 +23,8 @@ struct DeviceChoice {
 // device and architecture. Borrows the model, the devices and the memory. Not thread-safe.
 class ForwardPass {
  public:
-  // Loads the weights, with each layer's hot neurons. `context` is that of one sequence.
-  ForwardPass(const Model& model, size_t context, KvType kv_type,
+  // Loads the weights, with each layer's hot neurons. `context_length` is that of one sequence.
+  ForwardPass(const Model& model, size_t context_length, KvType kv_type,
               std::span<const LayerOrder> orders, const DeviceChoice& devices, WeightLoader& loader,
               const SharedMemory& memory, const LinkLayout& layout);
 
@@ -32,7 +32,7 @@ class ForwardPass {
   void run(std::span<const Command> commands);
 
  private:
-  struct Site {
+  struct DeviceContext {
     Device& device;
     Workspace space;
   };
@@ -41,33 +41,35 @@ class ForwardPass {
     Mark start, end;
   };
 
-  Site& site_of_layer(size_t layer) { return gpu_ && layer >= first_gpu_layer_ ? *gpu_ : host_; }
-  Site& site_of(const Command& command);
+  DeviceContext& context_of_layer(size_t layer) {
+    return gpu_ && layer >= first_gpu_layer_ ? *gpu_ : host_;
+  }
+  DeviceContext& context_of(const Command& command);
 
-  FfnStats run_on(Site& site, std::span<const Command> commands, std::span<const float> residual,
-                  bool is_last, bool timed);
+  FfnStats run_on(DeviceContext& context, std::span<const Command> commands,
+                  std::span<const float> residual, bool is_last, bool timed);
   void finish_logits(std::span<float> logits) const;
   void write_results(std::span<const Command> commands, std::span<WorkResult> results) const;
   uint64_t bytes_outside_ffn(std::span<const Command> commands) const;
   uint64_t kv_bytes(std::span<const Command> commands) const;
-  NeuronChoice choice_of(const Site& site, const Command& command) const;
-  LayerPass layer_pass(Site& site, size_t layer) const;
-  void queue_uploads(Site& site);
-  void queue(Site& site, const Command& command);
-  void queue_publish(Site& site, const Command& command);
-  void queue_borrow(Site& site, const Command& command, FfnOp op);
-  void queue_head(Site& site);
+  NeuronChoice choice_of(const DeviceContext& context, const Command& command) const;
+  LayerPass layer_pass(DeviceContext& context, size_t layer) const;
+  void queue_uploads(DeviceContext& context);
+  void queue(DeviceContext& context, const Command& command);
+  void queue_publish(DeviceContext& context, const Command& command);
+  void queue_borrow(DeviceContext& context, const Command& command, FfnOp op);
+  void queue_head(DeviceContext& context);
   const ColdChannel& cold_channel(const Command& command) const;
 
   const Model& model_;
   const SharedMemory& memory_;
   GpuChannel channel_;
   std::vector<ColdChannel> cold_;
-  Site host_;
-  std::optional<Site> gpu_;
+  DeviceContext host_;
+  std::optional<DeviceContext> gpu_;
   size_t first_gpu_layer_;
-  Site* head_site_ = &host_;
-  std::vector<CommandMarks> marks_;  // Of the commands on one site.
+  DeviceContext* head_context_ = &host_;
+  std::vector<CommandMarks> marks_;  // Of the commands on one device.
   StepInputs inputs_;
   std::vector<LayerWeights> layers_;
   NormWeights output_norm_;

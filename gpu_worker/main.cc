@@ -39,7 +39,7 @@ class GpuService final : public v1::GpuWorker::Service {
     return guarded([&] {
       response->set_driver_present(cuda::driver_present());
       try {
-        const cuda::Card card = open_checked_card();
+        const cuda::CardInfo card = open_checked_card();
         response->set_name(printable(card.name));
         response->set_free_bytes(card.free_bytes);
         response->set_total_bytes(card.total_bytes);

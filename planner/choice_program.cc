@@ -16,13 +16,13 @@ namespace {
 using Option = ChoiceProgram::Option;
 
 constexpr size_t kCoarseOptions = 24;
-constexpr int kMostWork = 1'000'000;  // Nodes of the search, times columns.
+constexpr int kMaxWork = 1'000'000;  // Nodes of the search, times columns.
 
 // Leaves out each option that a smaller one matches in every other respect.
 Offers useful_options(const ChoiceProgram& program) {
-  size_t most_ram = 0;
+  size_t max_ram = 0;
   for (const std::vector<Option>& part : program.parts) {
-    most_ram += std::ranges::max(part, {}, &Option::ram).ram;
+    max_ram += std::ranges::max(part, {}, &Option::ram).ram;
   }
   Offers offers;
   for (const std::vector<Option>& part : program.parts) {
@@ -34,7 +34,7 @@ Offers useful_options(const ChoiceProgram& program) {
       const Option* last = kept.empty() ? nullptr : &part[kept.back()];
       const bool matched = last != nullptr && last->on_gpu == part[i].on_gpu &&
                            last->seconds <= part[i].seconds &&
-                           (most_ram <= program.ram || last->ram <= part[i].ram);
+                           (max_ram <= program.ram || last->ram <= part[i].ram);
       if (!matched) kept.push_back(i);
     }
   }
@@ -112,7 +112,7 @@ class Formulation {
     model.setLogLevel(0);
     model.setNumberStrong(0);
     model.setNumberBeforeTrust(0);
-    model.setMaximumNodes(kMostWork / columns);
+    model.setMaximumNodes(kMaxWork / columns);
     model.setCutoff(to_beat / unit_seconds_);
     model.setCutoffIncrement(1e-9);
     model.setIntegerTolerance(1e-9);

@@ -60,11 +60,11 @@ const NeuronRanking& SplitPlanner::ranking(size_t layer, DeviceSplit::Layer part
 
 // Broken groups cost scales and slow prompts down, so they must take a real load off the CPU.
 DeviceSplit::Layer SplitPlanner::best_part(size_t layer, size_t hot_neurons) const {
-  constexpr double kLeastGain = 0.02;
+  constexpr double kMinGain = 0.02;
   const auto& [by_group, by_neuron, predictor_bytes] = layers_[layer];
   return {hot_neurons,
           by_neuron && by_group.cold(hot_neurons).cost - by_neuron->cold(hot_neurons).cost >
-                           kLeastGain * by_group.cold(0).cost};
+                           kMinGain * by_group.cold(0).cost};
 }
 
 // What a token reads whatever the split: attention, its KV cache, and the predictor.

@@ -10,8 +10,8 @@ namespace {
 // Enough groups for a matrix product to run near its peak, and at least four pieces to a layer,
 // so that uploads hide behind the compute.
 size_t groups_per_piece(const FfnSpec& ffn) {
-  constexpr size_t kMostGroups = 32;
-  return std::clamp<size_t>(ffn.neurons() / kGroup / 4, 1, kMostGroups);
+  constexpr size_t kMaxGroups = 32;
+  return std::clamp<size_t>(ffn.neurons() / kGroup / 4, 1, kMaxGroups);
 }
 
 }  // namespace

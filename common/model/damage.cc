@@ -57,10 +57,10 @@ bool breaks_off(const File& file, const Tensor& tensor, uint64_t written, Zeros 
   if (sample < kLongRun || 8 * usual > sample) return false;
   if (rest_of_row > 2 * usual + sizeof(float)) return true;
   // They start with a row, and so may be padding. The most in a published vocabulary is under 1000.
-  constexpr uint64_t kMostPadding = 2048;
+  constexpr uint64_t kMaxPadding = 2048;
   if (zeros == Zeros::kInsideTheFile || usual >= kLongRun || zero_rows == 0) return false;
   return zeros == Zeros::kEndTheFileWithAMatrix ||
-         zero_rows > std::min<uint64_t>(tensor.rows / 2, kMostPadding);
+         zero_rows > std::min<uint64_t>(tensor.rows / 2, kMaxPadding);
 }
 
 bool may_be_all_zeros(const Model& model, const Tensor& tensor) {

@@ -94,14 +94,14 @@ void take_rope_divisors(TensorShards& shards, Rope& rope) {
 }
 
 void take_predictors(const Gguf& gguf, TensorShards& shards, Model& model) {
-  constexpr int64_t kMostRank = 1 << 16;
+  constexpr int64_t kMaxRank = 1 << 16;
   for (size_t i = 0; i < model.layers.size(); ++i) {
     LayerSpec& layer = model.layers[i];
     const std::string reduce = fmt::format("blk.{}.fc1.weight", i);
     const int64_t rank = shards.rows_of(reduce);
-    if (rank == 0 || rank > kMostRank || rank % kGroup != 0) {
+    if (rank == 0 || rank > kMaxRank || rank % kGroup != 0) {
       bad_input("{}: the predictor {} has {} rows; only multiples of {} up to {} are supported",
-                shards.origin, reduce, rank, kGroup, kMostRank);
+                shards.origin, reduce, rank, kGroup, kMaxRank);
     }
     layer.reduce = shards.take(reduce, rank, model.width);
     layer.expand = shards.take(fmt::format("blk.{}.fc2.weight", i), layer.ffn.neurons(), rank);

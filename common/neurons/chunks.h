@@ -19,8 +19,7 @@ class Chunks {
 
   explicit Chunks(const DownMatrix& down)
       : groups_(down.groups),
-        step_(std::clamp<size_t>(ceil_div(groups_, kWanted), kLeastGroups, DownBlock::kMaxGroups)) {
-  }
+        step_(std::clamp<size_t>(ceil_div(groups_, kWanted), kMinGroups, DownBlock::kMaxGroups)) {}
 
   size_t size() const { return ceil_div(groups_, step_); }
   Range operator[](size_t chunk) const {
@@ -31,7 +30,7 @@ class Chunks {
   // Enough to keep 16 threads even, and few enough that adding them up costs little.
   static constexpr size_t kWanted = 48;
   // Each of a chunk's products starts with cache misses, which fewer rows would not repay.
-  static constexpr size_t kLeastGroups = 4;
+  static constexpr size_t kMinGroups = 4;
 
   size_t groups_;
   size_t step_;

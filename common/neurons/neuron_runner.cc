@@ -8,7 +8,7 @@ namespace hearth {
 namespace {
 
 // Below this, unpacking weights for the blocked kernels costs more than it saves.
-constexpr size_t kLeastBlockedTokens = 4;
+constexpr size_t kMinBlockedTokens = 4;
 
 // A listed product costs about three blocked ones. Under a threshold, nearly every row is wanted by
 // one of four tokens.
@@ -17,7 +17,7 @@ bool suits_blocks(const NeuronSet& set, std::span<const Selection> selections) {
   for (const Selection& selection : selections) {
     selected += selection.kind == Selection::Kind::kList ? selection.neurons.size() : set.size();
   }
-  return selections.size() >= kLeastBlockedTokens && 3 * selected > selections.size() * set.size();
+  return selections.size() >= kMinBlockedTokens && 3 * selected > selections.size() * set.size();
 }
 
 }  // namespace

@@ -16,8 +16,8 @@ TextStream stream_for(const TextModel& text, std::span<const TokenId> prompt,
   return blaming("stop", [&] {
     CompletionOptions::check_stop_count(options.stops.size());
     for (const std::string& stop : options.stops) {
-      if (stop.size() <= CompletionOptions::kMostStopBytes) continue;
-      bad_input("a stop string is over {} bytes", CompletionOptions::kMostStopBytes);
+      if (stop.size() <= CompletionOptions::kMaxStopBytes) continue;
+      bad_input("a stop string is over {} bytes", CompletionOptions::kMaxStopBytes);
     }
     return TextStream(options.stops, options.is_chat && text.answers_start_with_space, splitter);
   });
@@ -26,11 +26,11 @@ TextStream stream_for(const TextModel& text, std::span<const TokenId> prompt,
 }  // namespace
 
 void CompletionOptions::check_stop_count(size_t count) {
-  if (count <= kMostStops) return;
-  bad_input("{} stop strings or ids are more than the limit of {}", count, kMostStops);
+  if (count <= kMaxStops) return;
+  bad_input("{} stop strings or ids are more than the limit of {}", count, kMaxStops);
 }
 
-void Completion::Piece::append(const Piece& next) {
+void Completion::Delta::append(const Delta& next) {
   const auto join = [](auto& to, const auto& from) {
     to.insert(to.end(), from.begin(), from.end());
   };
@@ -61,30 +61,30 @@ Completion::Completion(Engine& engine, const TextModel& text, std::vector<TokenI
                                std::move(options.hooks), options.tenant, options.prefix_scope});
 }
 
-Completion::Piece Completion::next(std::chrono::milliseconds timeout) {
+Completion::Delta Completion::next(std::chrono::milliseconds timeout) {
   Generation::Update update = wait(timeout);
-  expense_ = update.expense;
-  Piece piece{.logprobs = std::move(update.logprobs),
+  cost_ = update.cost;
+  Delta delta{.logprobs = std::move(update.logprobs),
               .prompt_logprobs = std::move(update.prompt_logprobs),
               .finish = update.finish};
   AnswerParts parts;
   for (const TokenId token : update.tokens) {
-    piece.tokens.push_back(token);
+    delta.tokens.push_back(token);
     const std::string_view bytes = tokenizer_.piece(token);
     parts += bytes.empty() ? text_.push_control(tokenizer_.control_name(token)) : text_.push(bytes);
     if (text_.stopped()) break;
   }
-  completion_tokens_ += piece.tokens.size();
-  piece.logprobs.resize(std::min(piece.logprobs.size(), piece.tokens.size()));
-  if (piece.finish || text_.stopped()) parts += text_.finish();
+  completion_tokens_ += delta.tokens.size();
+  delta.logprobs.resize(std::min(delta.logprobs.size(), delta.tokens.size()));
+  if (delta.finish || text_.stopped()) parts += text_.finish();
   if (text_.stopped()) {
     generation_->cancel();
-    piece.finish = FinishReason::kStop;
+    delta.finish = FinishReason::kStop;
   }
-  piece.reasoning = std::move(parts.reasoning);
-  piece.text = std::move(parts.text);
-  finish_ = piece.finish;
-  return piece;
+  delta.reasoning = std::move(parts.reasoning);
+  delta.text = std::move(parts.text);
+  finish_ = delta.finish;
+  return delta;
 }
 
 Generation::Update Completion::wait(std::chrono::milliseconds timeout) {

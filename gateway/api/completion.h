@@ -12,10 +12,10 @@ namespace hearth {
 
 // As in inference.proto.
 struct CompletionOptions {
-  static constexpr size_t kMostStops = 64;  // Strings, and as many ids.
-  static constexpr size_t kMostStopBytes = 1024;
+  static constexpr size_t kMaxStops = 64;  // Strings, and as many ids.
+  static constexpr size_t kMaxStopBytes = 1024;
 
-  // More than kMostStops are bad input.
+  // More than kMaxStops are bad input.
   static void check_stop_count(size_t count);
 
   std::optional<size_t> max_tokens;
@@ -38,7 +38,7 @@ struct CompletionOptions {
 // text model, which must outlive the engine. Not thread-safe.
 class Completion {
  public:
-  struct Piece {
+  struct Delta {
     std::string text;  // These two are whole characters, so they may lag behind `tokens`.
     std::string reasoning;
     std::vector<TokenId> tokens;
@@ -47,7 +47,7 @@ class Completion {
     std::optional<FinishReason> finish;
 
     bool empty() const { return tokens.empty() && prompt_logprobs.empty() && !finish; }
-    void append(const Piece& next);
+    void append(const Delta& next);
   };
 
   // Throws bad input for a request that is wrong, and kExhausted if the queue is full.
@@ -57,10 +57,10 @@ class Completion {
   Completion& operator=(const Completion&) = delete;
   ~Completion() { generation_->cancel(); }
 
-  // All that is new, which at the timeout may be nothing. Call it until a piece has `finish`.
+  // All that is new, which at the timeout may be nothing. Call it until a delta has `finish`.
   // Throws if the request failed, but only when nothing else is new. A waiting request may still
   // fail with kExhausted, if its client has more than its share of a full queue.
-  Piece next(std::chrono::milliseconds timeout = std::chrono::seconds(1));
+  Delta next(std::chrono::milliseconds timeout = std::chrono::seconds(1));
 
   const std::vector<TokenId>& prompt() const { return prompt_; }
 
@@ -68,7 +68,7 @@ class Completion {
   std::optional<FinishReason> finish() const { return finish_; }
   std::optional<ErrorCode> failure() const { return failure_; }
   size_t completion_tokens() const { return completion_tokens_; }
-  const Expense& expense() const { return expense_; }
+  const RequestCost& cost() const { return cost_; }
 
  private:
   Generation::Update wait(std::chrono::milliseconds timeout);
@@ -77,7 +77,7 @@ class Completion {
   std::vector<TokenId> prompt_;
   TextStream text_;
   size_t completion_tokens_ = 0;
-  Expense expense_;
+  RequestCost cost_;
   std::optional<FinishReason> finish_;
   std::optional<ErrorCode> failure_;
   std::shared_ptr<Generation> generation_;

@@ -124,30 +124,30 @@ Query read_query(const v1::GenerateRequest& request, const SamplingOptions& defa
   return query;
 }
 
-void write_response(const Completion::Piece& piece, const Completion& completion,
+void write_response(const Completion::Delta& delta, const Completion& completion,
                     const ServedModel& model, v1::GenerateResponse& response) {
-  response.set_text(piece.text);
-  response.set_reasoning(piece.reasoning);
-  response.mutable_token_ids()->Add(piece.tokens.begin(), piece.tokens.end());
-  for (const TokenLogprobs& each : piece.logprobs) {
+  response.set_text(delta.text);
+  response.set_reasoning(delta.reasoning);
+  response.mutable_token_ids()->Add(delta.tokens.begin(), delta.tokens.end());
+  for (const TokenLogprobs& each : delta.logprobs) {
     write_logprobs(each, model.text.tokenizer, *response.add_logprobs());
   }
-  for (const TokenLogprobs& each : piece.prompt_logprobs) {
+  for (const TokenLogprobs& each : delta.prompt_logprobs) {
     write_logprobs(each, model.text.tokenizer, *response.add_prompt_logprobs());
   }
-  if (!piece.finish) return;
-  response.set_finish_reason(piece.finish == FinishReason::kStop ? v1::FINISH_REASON_STOP
+  if (!delta.finish) return;
+  response.set_finish_reason(delta.finish == FinishReason::kStop ? v1::FINISH_REASON_STOP
                                                                  : v1::FINISH_REASON_LENGTH);
   response.set_quality(quality_of(model));
-  const Expense& expense = completion.expense();
+  const RequestCost& cost = completion.cost();
   v1::Usage& usage = *response.mutable_usage();
   usage.set_prompt_tokens(completion.prompt().size());
   usage.set_completion_tokens(completion.completion_tokens());
-  usage.set_cached_tokens(expense.cached_tokens);
+  usage.set_cached_tokens(cost.cached_tokens);
   v1::Timings& timings = *response.mutable_timings();
-  timings.set_queue_seconds(expense.queue_seconds);
-  timings.set_prefill_seconds(expense.prefill_seconds);
-  timings.set_decode_seconds(expense.decode_seconds);
+  timings.set_queue_seconds(cost.queue_seconds);
+  timings.set_prefill_seconds(cost.prefill_seconds);
+  timings.set_decode_seconds(cost.decode_seconds);
 }
 
 void write_model_info(const ServedModel& model, v1::ModelInfo& message) {

@@ -15,8 +15,8 @@ class Stats;
 // A request with no prompt, or with several kinds, is bad input.
 Query read_query(const v1::GenerateRequest& request, const SamplingOptions& defaults);
 
-// `piece` is the completion's latest, or all of them joined.
-void write_response(const Completion::Piece& piece, const Completion& completion,
+// `delta` is the completion's latest, or all of them joined.
+void write_response(const Completion::Delta& delta, const Completion& completion,
                     const ServedModel& model, v1::GenerateResponse& response);
 
 void write_model_info(const ServedModel& model, v1::ModelInfo& message);

@@ -189,7 +189,7 @@ class InferenceService final : public StreamedInference {
       const auto call = begin(context, *receive<v1::GenerateRequest>(context, stream), key);
       const std::chrono::duration<double> interval = service_.limits().keep_alive_interval();
       Stopwatch silence;
-      for (Completion::Piece unsent; !unsent.finish;) {
+      for (Completion::Delta unsent; !unsent.finish;) {
         // The engine asks only between steps, and so not while it starts new workers.
         if (context.IsCancelled()) fail(ErrorCode::kCancelled, "the call was cancelled");
         unsent.append(call->completion.next());

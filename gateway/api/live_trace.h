@@ -16,8 +16,8 @@ namespace hearth {
 class LiveTrace {
  public:
   static constexpr double kDefaultSeconds = 5;
-  static constexpr double kMostSeconds = 60;
-  static constexpr size_t kMostAtOnce = 2;
+  static constexpr double kMaxSeconds = 60;
+  static constexpr size_t kMaxAtOnce = 2;
   static constexpr size_t kPieceBytes = size_t{256} << 10;
   static constexpr std::chrono::milliseconds kPollInterval{50};
 

@@ -96,7 +96,7 @@ std::unique_ptr<Service::Call> Service::begin(Query query) {
 void Service::count_ending(const Completion& completion) {
   const std::lock_guard lock(mutex_);
   if (const std::optional<FinishReason> reason = completion.finish()) {
-    endings_.add_answer(*reason, completion.expense(), completion.prompt().size(),
+    endings_.add_answer(*reason, completion.cost(), completion.prompt().size(),
                         completion.completion_tokens());
   } else {
     endings_.add_failure(completion.failure().value_or(ErrorCode::kCancelled));
@@ -121,15 +121,15 @@ ServiceStats Service::stats() const {
 }
 
 std::unique_ptr<LiveTrace> Service::begin_trace(double seconds) {
-  if (!(seconds > 0 && seconds <= LiveTrace::kMostSeconds)) {
+  if (!(seconds > 0 && seconds <= LiveTrace::kMaxSeconds)) {
     bad_field("seconds", "seconds is {}; it must be above 0 and at most {}", seconds,
-              LiveTrace::kMostSeconds);
+              LiveTrace::kMaxSeconds);
   }
   Tracer& tracer = *model().loaded.plan().options.tracer;
-  std::shared_ptr<void> ticket = take_ticket(traces_, LiveTrace::kMostAtOnce);
+  std::shared_ptr<void> ticket = take_ticket(traces_, LiveTrace::kMaxAtOnce);
   if (!ticket) {
     fail(ErrorCode::kExhausted, "{} traces are being taken already; try again later",
-         LiveTrace::kMostAtOnce);
+         LiveTrace::kMaxAtOnce);
   }
   const auto drains = [this] {
     const std::lock_guard lock(mutex_);

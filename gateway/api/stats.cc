@@ -11,12 +11,12 @@ double share_of(uint64_t part, uint64_t whole) {
 
 }  // namespace
 
-void Endings::add_answer(FinishReason reason, const Expense& expense, size_t prompt,
+void Endings::add_answer(FinishReason reason, const RequestCost& cost, size_t prompt,
                          size_t generated) {
   ++(reason == FinishReason::kStop ? stop : length);
-  total_seconds.add(expense.queue_seconds + expense.prefill_seconds + expense.decode_seconds);
-  prefill_seconds.add(expense.prefill_seconds);
-  decode_seconds.add(expense.decode_seconds);
+  total_seconds.add(cost.queue_seconds + cost.prefill_seconds + cost.decode_seconds);
+  prefill_seconds.add(cost.prefill_seconds);
+  decode_seconds.add(cost.decode_seconds);
   prompt_tokens.add(static_cast<double>(prompt));
   generated_tokens.add(static_cast<double>(generated));
 }

@@ -24,7 +24,7 @@ struct Endings {
   Histogram prompt_tokens = Histogram::of_tokens();
   Histogram generated_tokens = Histogram::of_tokens();
 
-  void add_answer(FinishReason reason, const Expense& expense, size_t prompt, size_t generated);
+  void add_answer(FinishReason reason, const RequestCost& cost, size_t prompt, size_t generated);
   void add_failure(ErrorCode code);
 };
 

@@ -1,7 +1,7 @@
 #include "common/base/log.h"
 #include "gateway/cli/bench_report.h"
 #include "gateway/tools/recording/cpu_playback.h"
-#include "gateway/tools/recording/taps.h"
+#include "gateway/tools/recording/interceptors.h"
 #include "gateway/workers/loaded_model.h"
 
 namespace hearth {
@@ -36,7 +36,7 @@ void bench_both_sides(const CommonArguments& common, const BenchArguments& argum
       arguments.record ? std::make_shared<RecordingWriter>(*arguments.record) : nullptr;
   WorkerOptions options = locate_either(common);
   fit_context(options, arguments.work);
-  if (writer) options.tap = make_recording_tap(writer);
+  if (writer) options.interceptor = make_recording_interceptor(writer);
   const Model opened = open_model(options.source);
   choose_profile(
       {common.profile.file, arguments.no_skip ? Quality::kExact : common.profile.quality}, opened,
@@ -109,7 +109,7 @@ void bench_one_side(const CommonArguments& common, const BenchArguments& argumen
     bad_input("the recording is of --device {}", on_cuda ? "cuda" : "host");
   }
   options.device = on_cuda ? DeviceKind::kCuda : DeviceKind::kHost;
-  options.tap = make_playback_tap(recording);
+  options.interceptor = make_playback_interceptor(recording);
   LoadedModel model(options, opened, bench_engine(run.no_skip));
   check_placement(model.plan(), run);
   print_report(common,

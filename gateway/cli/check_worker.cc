@@ -34,7 +34,7 @@ Json describe_timings(const std::vector<check::Timing>& timings) {
 
 }  // namespace
 
-void check_worker_command(const CommonArguments& common, const check::Request& request) {
+void check_worker_command(const CommonArguments& common, const check::CheckOptions& request) {
   namespace fs = std::filesystem;
   StopSignals signals;
   const TemporaryFolder folder;

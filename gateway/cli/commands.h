@@ -79,7 +79,7 @@ void serve_command(const CommonArguments& common, const ServeArguments& argument
 void tokenize_command(const CommonArguments& common, const PromptArguments& prompt, bool special);
 void bench_command(const CommonArguments& common, const BenchArguments& arguments);
 void doctor_command(const CommonArguments& common);
-void check_worker_command(const CommonArguments& common, const check::Request& request);
+void check_worker_command(const CommonArguments& common, const check::CheckOptions& request);
 
 // What the subcommands share.
 

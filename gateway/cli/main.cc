@@ -28,7 +28,7 @@ struct Arguments {
   EvalArguments eval;
   PlanArguments plan;
   ServeArguments serve;
-  check::Request check;
+  check::CheckOptions check;
   bool no_special = false;
 };
 
@@ -76,7 +76,7 @@ void add_sampling(CLI::App& app, SamplingFlags& flags) {
   const SamplingOptions usual;
   add_number(app, "--temp", flags.temperature, 0.0F, 100.0F,
              help("Temperature; 0 is greedy", usual.temperature));
-  add_number<size_t>(app, "--top-k", flags.top_k, 0, kMostTokens,
+  add_number<size_t>(app, "--top-k", flags.top_k, 0, kMaxTokens,
                      help("Keep this many tokens; 0 keeps all", usual.top_k));
   add_number(app, "--top-p", flags.top_p, 0.0F, 1.0F,
              help("Keep this much probability", usual.top_p));
@@ -101,7 +101,7 @@ void add_run(CLI::App& parent, Arguments& arguments) {
          "--system", [&](const std::string& value) { run.system = value; }, "The system message")
       ->excludes(raw);
   add_chat_template(app, arguments.common)->excludes(raw);
-  add_number<size_t>(app, "-n,--max-tokens", run.completion.max_tokens, 0, kMostTokens,
+  add_number<size_t>(app, "-n,--max-tokens", run.completion.max_tokens, 0, kMaxTokens,
                      "The most tokens to generate (default: until the model stops)");
   add_sampling(app, arguments.common.sampling);
   const auto set_seed = [&](const std::string& text) {
@@ -133,7 +133,7 @@ void add_serve(CLI::App& parent, Arguments& arguments) {
   add_number<size_t>(app, "--parallel", serve.parallel, 1, kMaxSequences,
                      "Requests that run at once (default 8)");
   add_number<size_t>(
-      app, "--kv-tokens", serve.kv_tokens, 1, kMostTokens,
+      app, "--kv-tokens", serve.kv_tokens, 1, kMaxTokens,
       "Size of the KV cache that they share (default: a context each, as memory allows)");
   app.add_flag("--share-prefixes", serve.share_prefixes,
                "Let all clients of one API key reuse each other's prompts")
@@ -168,9 +168,9 @@ void add_bench(CLI::App& parent, Arguments& arguments) {
   BenchWork& work = bench.work;
   add_model(app, arguments.common, false);
   add_synthetic(app, arguments.common);
-  add_number<size_t>(app, "-p,--prompt-tokens", work.prompt_tokens, 0, kMostTokens,
+  add_number<size_t>(app, "-p,--prompt-tokens", work.prompt_tokens, 0, kMaxTokens,
                      "Length of the prompt (default 512)");
-  add_number<size_t>(app, "-n,--tokens", work.decode_steps, 0, kMostTokens,
+  add_number<size_t>(app, "-n,--tokens", work.decode_steps, 0, kMaxTokens,
                      "Tokens to decode after it (default 128)");
   add_number<size_t>(app, "--batch", work.sequences, 1, kMaxSequences,
                      "Sequences at once (default 1)");
@@ -200,7 +200,7 @@ void add_prepare(CLI::App& parent, Arguments& arguments) {
   add_file(app, "--calibration", prepare.calibration_name,
            "Text like that which it will see (default: the model writes its own)");
   add_chat_template(app, arguments.common);
-  add_number<size_t>(app, "--tokens", prepare.tokens, kLeastCalibrationTokens, 1 << 20,
+  add_number<size_t>(app, "--tokens", prepare.tokens, kMinCalibrationTokens, 1 << 20,
                      "Tokens to calibrate on (default: what --minutes allows)");
   add_number(app, "--minutes", prepare.minutes, 0.1, 10000.0,
              "About the most time to take (default 20)");
@@ -218,7 +218,7 @@ void add_eval(CLI::App& parent, Arguments& arguments) {
   CLI::App& app = *parent.add_subcommand("eval", "Measure a quality against exact, on a text");
   add_model(app, arguments.common);
   add_file(app, "--text", arguments.eval.text_file, "The text; - is stdin")->required();
-  add_number<size_t>(app, "--tokens", arguments.eval.tokens, 1, kMostTokens,
+  add_number<size_t>(app, "--tokens", arguments.eval.tokens, 1, kMaxTokens,
                      "The most tokens to predict (default 2048)");
   add_json(app, arguments.common);
   add_engine_options(app, arguments.common);
@@ -257,7 +257,7 @@ void add_doctor(CLI::App& parent, Arguments& arguments) {
 void add_check_worker(CLI::App& parent, Arguments& arguments) {
   CLI::App& app = *parent.add_subcommand(
       "check-worker", "Test a CPU worker against the protocol, and time it against the stock one");
-  check::Request& request = arguments.check;
+  check::CheckOptions& request = arguments.check;
   app.add_option("WORKER", request.worker,
                  "A command to start, or grpc://HOST:PORT or unix:PATH to attach to")
       ->required();

@@ -54,12 +54,12 @@ std::string answer_prompt(LoadedModel& model, const TextModel& text,
                           const std::vector<TokenId>& prompt, const CompletionOptions& options,
                           bool json) {
   Completion completion(model.engine(), text, prompt, options);
-  Completion::Piece answer;
+  Completion::Delta answer;
   try {
     while (!answer.finish) {
-      const Completion::Piece piece = completion.next();
-      if (!json) print(piece.text);
-      answer.append(piece);
+      const Completion::Delta delta = completion.next();
+      if (!json) print(delta.text);
+      answer.append(delta);
     }
   } catch (const Error&) {
     if (!json && !answer.text.empty()) print("\n");  // The error gets a line of its own.

@@ -9,7 +9,7 @@
 // build.
 namespace hearth {
 
-inline constexpr size_t kMostTokens = size_t{1} << 24;
+inline constexpr size_t kMaxTokens = size_t{1} << 24;
 
 inline void add_core_options(CLI::App& app, WorkerOptions& options) {
   add_number<size_t>(app, "--gpu-threads", options.gpu_threads, 1, ThreadPool::kMaxThreads,
@@ -86,7 +86,7 @@ inline void add_load_options(CLI::App& app, WorkerOptions& options) {
                  "A command to start, or grpc[s]://HOST:PORT or unix:PATH to attach to; repeatable")
       ->allow_extra_args(false);
   add_core_options(app, options);
-  add_number<size_t>(app, "-c,--ctx", options.context, 2, kMostTokens,
+  add_number<size_t>(app, "-c,--ctx", options.context, 2, kMaxTokens,
                      "Tokens per sequence (default 4096, or the model's limit if lower)");
 }
 

@@ -13,9 +13,9 @@ const Request& checked(const Request& request, const EngineLimits& limits) {
     blaming("logit_bias", [&] { check_token("the logit_bias token", bias.first, limits); });
   }
   const size_t top = std::max(request.logprobs, request.prompt_logprobs).value_or(0);
-  if (top > kMostLogprobs) {
+  if (top > kMaxLogprobs) {
     bad_input("logprobs for the {} likeliest tokens are more than the limit of {}", top,
-              kMostLogprobs);
+              kMaxLogprobs);
   }
   return request;
 }

@@ -9,7 +9,7 @@ Generation::Update Generation::wait(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
   changed_.wait_for(lock, timeout, [this] { return !pending_.empty() || error_; });
   if (pending_.empty() && error_) throw Error(*error_);
-  return std::exchange(pending_, {.finish = pending_.finish, .expense = pending_.expense});
+  return std::exchange(pending_, {.finish = pending_.finish, .cost = pending_.cost});
 }
 
 void Generation::cancel() {
@@ -30,7 +30,7 @@ void Generation::add(Update update) {
   append(pending_.logprobs, update.logprobs);
   append(pending_.prompt_logprobs, update.prompt_logprobs);
   pending_.finish = update.finish;
-  pending_.expense = update.expense;
+  pending_.cost = update.cost;
   announce();
 }
 

@@ -39,7 +39,7 @@ struct Request {
 enum class FinishReason { kStop, kLength };
 
 // What a request has cost so far.
-struct Expense {
+struct RequestCost {
   size_t cached_tokens = 0;  // Of the prompt, in whole pages that were not computed again.
   double queue_seconds = 0;  // These three follow each other.
   double prefill_seconds = 0;
@@ -55,7 +55,7 @@ class Generation {
     std::optional<FinishReason> finish;
     std::vector<TokenLogprobs> logprobs;         // If asked for, one for each of `tokens`,
     std::vector<TokenLogprobs> prompt_logprobs;  // and for the prompt's, from its second on.
-    Expense expense;
+    RequestCost cost;
 
     bool empty() const { return tokens.empty() && prompt_logprobs.empty() && !finish; }
   };

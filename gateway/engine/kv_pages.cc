@@ -10,59 +10,59 @@ KvPages::KvPages(size_t count) : pages_(count) {
   for (size_t page = count; page > 0; --page) free_.push_back(page - 1);
 }
 
-KvPages::Key KvPages::next_key(Tokens prompt, const Lease& lease) {
-  const Tokens rest = prompt.subspan(lease.listed * kPageTokens);
-  return {lease.listed > 0 ? lease.pages[lease.listed - 1] : -1 - static_cast<int64_t>(lease.scope),
+KvPages::Key KvPages::next_key(Tokens prompt, const PageTable& table) {
+  const Tokens rest = prompt.subspan(table.listed * kPageTokens);
+  return {table.listed > 0 ? table.pages[table.listed - 1] : -1 - static_cast<int64_t>(table.scope),
           {rest.begin(), rest.begin() + std::min(rest.size(), kPageTokens)}};
 }
 
-size_t KvPages::reuse(Tokens prompt, Lease& lease) {
-  lease.epoch = epoch_;
-  for (;; ++lease.listed) {
-    const Key key = next_key(prompt, lease);
+size_t KvPages::reuse(Tokens prompt, PageTable& table) {
+  table.epoch = epoch_;
+  for (;; ++table.listed) {
+    const Key key = next_key(prompt, table);
     const auto found = key.second.size() == kPageTokens ? tree_.find(key) : tree_.end();
-    if (found == tree_.end()) return lease.listed * kPageTokens + take_over(key, lease);
+    if (found == tree_.end()) return table.listed * kPageTokens + take_over(key, table);
     hold(found->second);
-    lease.pages.push_back(found->second);
+    table.pages.push_back(found->second);
   }
 }
 
 // A page that is not full cannot be shared, since its rest will be written. It can change hands,
 // but only if all that it holds is wanted: or else its reuse would let a prompt be guessed token by
 // token. Returns how many tokens that is.
-size_t KvPages::take_over(Key wanted, Lease& lease) {
+size_t KvPages::take_over(Key wanted, PageTable& table) {
   for (; !wanted.second.empty(); wanted.second.pop_back()) {
     const auto found = tree_.find(wanted);
     if (found == tree_.end()) continue;
     const uint32_t page = found->second;
     hold(page);
     unlist(page);
-    lease.pages.push_back(page);
+    table.pages.push_back(page);
     break;
   }
   return wanted.second.size();
 }
 
-void KvPages::extend(size_t tokens, Lease& lease) {
-  while (lease.pages.size() * kPageTokens < tokens) {
+void KvPages::extend(size_t tokens, PageTable& table) {
+  while (table.pages.size() * kPageTokens < tokens) {
     const uint32_t page = free_.empty() ? unused_.front() : free_.back();
     if (!free_.empty()) free_.pop_back();
     hold(page);
     unlist(page);
-    lease.pages.push_back(page);
+    table.pages.push_back(page);
   }
 }
 
-void KvPages::share(Tokens prompt, Lease& lease) {
-  while (lease.epoch == epoch_ && (lease.listed + 1) * kPageTokens <= prompt.size()) {
-    list_next(prompt, lease);
+void KvPages::share(Tokens prompt, PageTable& table) {
+  while (table.epoch == epoch_ && (table.listed + 1) * kPageTokens <= prompt.size()) {
+    list_next(prompt, table);
   }
 }
 
-void KvPages::list_next(Tokens prompt, Lease& lease) {
-  uint32_t& own = lease.pages[lease.listed];
-  const auto [entry, is_new] = tree_.emplace(next_key(prompt, lease), own);
-  ++lease.listed;
+void KvPages::list_next(Tokens prompt, PageTable& table) {
+  uint32_t& own = table.pages[table.listed];
+  const auto [entry, is_new] = tree_.emplace(next_key(prompt, table), own);
+  ++table.listed;
   if (is_new) {
     pages_[own].entry = entry;
   } else {  // Another sequence was first with the same tokens.
@@ -71,11 +71,11 @@ void KvPages::list_next(Tokens prompt, Lease& lease) {
   }
 }
 
-void KvPages::release(Tokens prompt, Lease& lease) {
-  share(prompt, lease);
-  if (lease.epoch == epoch_ && lease.listed * kPageTokens < prompt.size()) list_next(prompt, lease);
-  std::for_each(lease.pages.rbegin(), lease.pages.rend(), [this](uint32_t page) { drop(page); });
-  lease = {lease.scope};
+void KvPages::release(Tokens prompt, PageTable& table) {
+  share(prompt, table);
+  if (table.epoch == epoch_ && table.listed * kPageTokens < prompt.size()) list_next(prompt, table);
+  std::for_each(table.pages.rbegin(), table.pages.rend(), [this](uint32_t page) { drop(page); });
+  table = {table.scope};
 }
 
 void KvPages::forget_all() {

@@ -18,7 +18,7 @@ class KvPages {
   using Tokens = std::span<const int32_t>;
 
   // One sequence's pages.
-  struct Lease {
+  struct PageTable {
     uint64_t scope = 0;  // Each has a tree of its own.
     std::vector<uint32_t> pages;
     size_t listed = 0;  // The first of them, which are in the tree and are not written again.
@@ -31,17 +31,18 @@ class KvPages {
   size_t cached() const { return unused_.size(); }
   size_t used() const { return size() - cached() - free_.size(); }
 
-  // Starts an empty lease with what is known of `prompt`, and returns how many tokens that is.
-  size_t reuse(Tokens prompt, Lease& lease);
+  // Starts an empty table with what is known of `prompt`, and returns how many tokens that is.
+  size_t reuse(Tokens prompt, PageTable& table);
 
-  // Until it has room for `tokens`. All leases together must list no more pages than there are.
-  void extend(size_t tokens, Lease& lease);
+  // Until it has room for `tokens`. All page tables together must list no more pages than there
+  // are.
+  void extend(size_t tokens, PageTable& table);
 
   // Offers the full pages of `prompt`, which has been computed, to other sequences.
-  void share(Tokens prompt, Lease& lease);
+  void share(Tokens prompt, PageTable& table);
 
-  // Empties the lease. All of `prompt` is remembered, to the token.
-  void release(Tokens prompt, Lease& lease);
+  // Empties the table. All of `prompt` is remembered, to the token.
+  void release(Tokens prompt, PageTable& table);
 
   // What has been computed so far, by running sequences too, is never offered again.
   void forget_all();
@@ -57,9 +58,9 @@ class KvPages {
     std::list<uint32_t>::iterator place;  // In unused_, with an entry and no users.
   };
 
-  static Key next_key(Tokens prompt, const Lease& lease);
-  size_t take_over(Key wanted, Lease& lease);
-  void list_next(Tokens prompt, Lease& lease);
+  static Key next_key(Tokens prompt, const PageTable& table);
+  size_t take_over(Key wanted, PageTable& table);
+  void list_next(Tokens prompt, PageTable& table);
   void hold(uint32_t page);
   void drop(uint32_t page);
   void unlist(uint32_t page);

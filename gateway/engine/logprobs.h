@@ -7,7 +7,7 @@
 
 namespace hearth {
 
-inline constexpr size_t kMostLogprobs = 20;
+inline constexpr size_t kMaxLogprobs = 20;
 
 struct Logprob {
   int32_t token = 0;

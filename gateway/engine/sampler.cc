@@ -74,7 +74,7 @@ int32_t Sampler::draw(std::span<const float> logits, int32_t best) {
   for (size_t id = 0; id < logits.size(); ++id) {
     candidates_[id] = {logits[id], static_cast<int32_t>(id)};
   }
-  const auto likelier = [](Candidate a, Candidate b) {
+  const auto likelier = [](ScoredToken a, ScoredToken b) {
     return a.score > b.score || (a.score == b.score && a.id < b.id);
   };
   if (options_.top_k > 0 && options_.top_k < candidates_.size()) {
@@ -89,13 +89,13 @@ int32_t Sampler::draw(std::span<const float> logits, int32_t best) {
     candidates_.resize(options_.top_k);
   }
   double total = 0;
-  for (Candidate& candidate : candidates_) {
+  for (ScoredToken& candidate : candidates_) {
     total += candidate.score = std::exp((candidate.score - highest) / options_.temperature);
   }
   if (options_.top_p < 1) {
     // All tokens below this weight together have less than top_p leaves out, so they need no sort.
     const double negligible = total * (1 - options_.top_p) / (candidates_.size() + 1);
-    std::erase_if(candidates_, [&](Candidate candidate) { return candidate.score < negligible; });
+    std::erase_if(candidates_, [&](ScoredToken candidate) { return candidate.score < negligible; });
     std::ranges::sort(candidates_, likelier);
     double kept = candidates_[0].score;
     size_t count = 1;
@@ -107,12 +107,12 @@ int32_t Sampler::draw(std::span<const float> logits, int32_t best) {
   }
   if (options_.min_p > 0) {  // The likeliest has a weight of 1.
     std::erase_if(candidates_,
-                  [&](Candidate candidate) { return candidate.score < options_.min_p; });
+                  [&](ScoredToken candidate) { return candidate.score < options_.min_p; });
     total = 0;
-    for (const Candidate& candidate : candidates_) total += candidate.score;
+    for (const ScoredToken& candidate : candidates_) total += candidate.score;
   }
   double left = random_.uniform() * total;
-  for (const Candidate& candidate : candidates_) {
+  for (const ScoredToken& candidate : candidates_) {
     left -= candidate.score;
     if (left < 0) return candidate.id;
   }

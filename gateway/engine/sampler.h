@@ -42,7 +42,7 @@ class Sampler {
   int32_t sample(std::span<const float> logits);
 
  private:
-  struct Candidate {
+  struct ScoredToken {
     float score;  // A logit, and later a weight.
     int32_t id;
   };
@@ -60,7 +60,7 @@ class Sampler {
   size_t length_;                        // Of the prompt and the answer so far.
   std::map<int32_t, Occurrences> seen_;  // Kept only under a penalty.
   std::vector<float> adjusted_;
-  std::vector<Candidate> candidates_;
+  std::vector<ScoredToken> candidates_;
 };
 
 }  // namespace hearth

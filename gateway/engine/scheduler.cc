@@ -84,30 +84,30 @@ void Scheduler::plan_prompts(size_t room, Step& step) {
   }
 }
 
-size_t Scheduler::add_slice(Sequence& sequence, size_t most_tokens, Step& step) {
+size_t Scheduler::add_slice(Sequence& sequence, size_t max_tokens, Step& step) {
   const std::span<const int32_t> tokens = sequence.tokens;
   // As late as can be, to find what others have computed since.
-  if (sequence.lease.pages.empty()) {
+  if (sequence.page_table.pages.empty()) {
     const size_t skippable = std::min(sequence.prompt_length, sequence.decoder.next_position());
     const size_t cached =
-        pages_.reuse(tokens.first(policy_.reuses_prefixes ? skippable : 0), sequence.lease);
+        pages_.reuse(tokens.first(policy_.reuses_prefixes ? skippable : 0), sequence.page_table);
     if (sequence.start(cached, latencies_)) {
       started_prompt_tokens_ += sequence.prompt_length;
-      cached_tokens_ += sequence.expense().cached_tokens;
+      cached_tokens_ += sequence.cost().cached_tokens;
     }
   }
   // After a preemption, each position is computed in the way that it was before.
   const size_t first = sequence.computed;
   const bool in_prompt = first < sequence.prompt_length;
   const size_t end =
-      std::min({first + most_tokens, in_prompt ? sequence.prompt_length : tokens.size(),
+      std::min({first + max_tokens, in_prompt ? sequence.prompt_length : tokens.size(),
                 sequence.decoder.next_position() + 1 + spare_outputs_});
   const size_t outputs = end - std::min(end, sequence.decoder.next_position());
   if (outputs > 1) spare_outputs_ -= outputs - 1;
-  pages_.extend(end, sequence.lease);
+  pages_.extend(end, sequence.page_table);
   step.slices.push_back({.tokens = tokens.subspan(first, end - first),
                          .first_position = first,
-                         .pages = sequence.lease.pages,
+                         .pages = sequence.page_table.pages,
                          .outputs = outputs,
                          .sparse = policy_.sparse_prompts || !in_prompt});
   planned_.push_back({&sequence, end - first, outputs});
@@ -131,7 +131,7 @@ Scheduler::Progress Scheduler::complete() {
   for (auto& [sequence, tokens, outputs, update, error] : planned_) {
     if (!sequence->decodes()) progress.prompt_tokens += tokens;
     sequence->computed += tokens;
-    if (policy_.reuses_prefixes) pages_.share(sequence->computed_prompt(), sequence->lease);
+    if (policy_.reuses_prefixes) pages_.share(sequence->computed_prompt(), sequence->page_table);
     progress.generated_tokens += update.tokens.size();
     if (error) {
       sequence->abort(*error);
@@ -152,7 +152,7 @@ void Scheduler::abort_running(const Error& error) {
 
 void Scheduler::release(Sequence& sequence) {
   pages_.release(policy_.reuses_prefixes ? sequence.computed_prompt() : KvPages::Tokens(),
-                 sequence.lease);
+                 sequence.page_table);
   sequence.computed = 0;
 }
 

@@ -74,7 +74,7 @@ class Scheduler {
 
   void preempt_and_admit();
   void plan_prompts(size_t room, Step& step);
-  size_t add_slice(Sequence& sequence, size_t most_tokens, Step& step);
+  size_t add_slice(Sequence& sequence, size_t max_tokens, Step& step);
   void release(Sequence& sequence);
   void remove_ended();
 

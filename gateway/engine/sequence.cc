@@ -9,7 +9,7 @@ Sequence::Sequence(Request request, const EngineLimits& limits)
       generation(std::make_shared<Generation>(std::move(request.hooks))),
       tokens(std::move(request.prompt)),
       prompt_length(tokens.size()),
-      lease{request.prefix_scope},
+      page_table{request.prefix_scope},
       client(std::move(request.client)),
       tenant(request.tenant),
       ended(decoder.needs_nothing()) {
@@ -19,24 +19,24 @@ Sequence::Sequence(Request request, const EngineLimits& limits)
 bool Sequence::start(size_t cached_tokens, Latencies& latencies) {
   computed = cached_tokens;
   if (std::exchange(started_, true)) return false;
-  expense_ = {cached_tokens - cached_tokens % kPageTokens, age_.seconds()};
-  latencies.queue.add(expense_.queue_seconds);
+  cost_ = {cached_tokens - cached_tokens % kPageTokens, age_.seconds()};
+  latencies.queue.add(cost_.queue_seconds);
   return true;
 }
 
 void Sequence::publish(Generation::Update update, Latencies& latencies) {
   const bool in_prompt = tokens.size() == prompt_length;
   tokens.insert(tokens.end(), update.tokens.begin(), update.tokens.end());
-  const double working = age_.seconds() - expense_.queue_seconds;
+  const double working = age_.seconds() - cost_.queue_seconds;
   if (in_prompt) {
-    expense_.prefill_seconds = working;
+    cost_.prefill_seconds = working;
     const bool sampled = !update.tokens.empty() || update.finish == FinishReason::kStop;
-    if (sampled) latencies.first_token.add(expense_.queue_seconds + working);
+    if (sampled) latencies.first_token.add(cost_.queue_seconds + working);
   } else {
-    latencies.between_tokens.add(working - expense_.prefill_seconds - expense_.decode_seconds);
+    latencies.between_tokens.add(working - cost_.prefill_seconds - cost_.decode_seconds);
   }
-  expense_.decode_seconds = working - expense_.prefill_seconds;
-  update.expense = expense_;
+  cost_.decode_seconds = working - cost_.prefill_seconds;
+  update.cost = cost_;
   ended = update.finish.has_value();
   generation->add(std::move(update));
 }

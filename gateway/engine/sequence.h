@@ -38,7 +38,7 @@ class Sequence {
   // Adds what its decoder made of a step, and tells the caller.
   void publish(Generation::Update update, Latencies& latencies);
 
-  const Expense& expense() const { return expense_; }
+  const RequestCost& cost() const { return cost_; }
 
   void abort(const Error& error);
 
@@ -47,7 +47,7 @@ class Sequence {
   std::vector<int32_t> tokens;  // The prompt, and then what has been generated.
   size_t prompt_length;
   size_t computed = 0;  // Tokens whose keys and values are in the cache.
-  KvPages::Lease lease;
+  KvPages::PageTable page_table;
   std::string client;
   size_t tenant;
   std::pair<size_t, size_t>
@@ -57,7 +57,7 @@ class Sequence {
  private:
   Stopwatch age_;
   bool started_ = false;
-  Expense expense_;
+  RequestCost cost_;
 };
 
 }  // namespace hearth

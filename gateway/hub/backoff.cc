@@ -12,7 +12,7 @@ namespace hearth::hub {
 namespace {
 
 constexpr int kTooManyRequests = 429;
-constexpr uint64_t kMostSeconds = 86'400;  // It only keeps the arithmetic in range.
+constexpr uint64_t kMaxSeconds = 86'400;  // It only keeps the arithmetic in range.
 
 // In `"api";r=0;t=55`, the parameter t is 55.
 std::optional<uint64_t> limit_parameter(std::string_view limit, std::string_view name) {
@@ -33,9 +33,9 @@ std::chrono::seconds requested_wait(const HttpResponse& response) {
   for (const std::string_view limit : split(limits, ",")) {
     const std::optional<uint64_t> reset = limit_parameter(limit, "t");
     if (!reset || limit_parameter(limit, "r") != uint64_t{0}) continue;
-    seconds = std::max(seconds, std::min(*reset, kMostSeconds) + 1);  // It may be rounded down.
+    seconds = std::max(seconds, std::min(*reset, kMaxSeconds) + 1);  // It may be rounded down.
   }
-  return std::chrono::seconds(std::min(seconds, kMostSeconds));
+  return std::chrono::seconds(std::min(seconds, kMaxSeconds));
 }
 
 Backoff::Backoff(const HubOptions& options, std::string subject, int retries)
@@ -52,9 +52,9 @@ void Backoff::after_failure(const HttpResponse& response) {
              ? "its rate limit is used up, so try again later; a valid HF_TOKEN has a higher one"
              : "check the network and try again");
   }
-  constexpr int kMostDoublings = 20;
+  constexpr int kMaxDoublings = 20;
   const std::chrono::milliseconds asked = requested_wait(response);
-  const auto doubled = options_.retry_delay * (1 << std::min(failures_++, kMostDoublings));
+  const auto doubled = options_.retry_delay * (1 << std::min(failures_++, kMaxDoublings));
   const auto delay = std::min(std::max(asked, doubled), options_.longest_retry_delay);
   log::info("retrying in {:.1f} s: {}", delay.count() / 1e3, reason);
   std::this_thread::sleep_for(delay);

@@ -57,7 +57,7 @@ Role role_of(std::string_view path) {
 }
 
 // One model: a file, or the set STEM-00001-of-00003.gguf and so on.
-struct Candidate {
+struct GgufFiles {
   std::string stem;
   std::string extension;
   uint64_t count = 1;
@@ -94,13 +94,13 @@ bool is_gguf_model(const std::string& path) {
   return is_gguf_name(path) && lower_case(path).find("mmproj") == std::string::npos;
 }
 
-std::vector<Candidate> gguf_candidates(const Listing& listing) {
-  std::vector<Candidate> candidates;
+std::vector<GgufFiles> gguf_candidates(const Listing& listing) {
+  std::vector<GgufFiles> candidates;
   std::set<std::string> first_parts;
   for (const auto& [path, file] : listing) {
     if (!is_gguf_model(path)) continue;
     const size_t dot = path.rfind('.');
-    Candidate candidate{path.substr(0, dot), path.substr(dot)};
+    GgufFiles candidate{path.substr(0, dot), path.substr(dot)};
     candidate.count = part_count(candidate.stem);
     if (candidate.split()) candidate.stem.resize(dot - kPartSuffixBytes);
     if (!first_parts.insert(candidate.part_name(1) + candidate.extension).second) continue;
@@ -127,16 +127,16 @@ TagFit tag_fit(const std::string& stem, const std::string& tag) {
 }
 
 // Drops those that lack `quality`, unless all do.
-void prefer(std::vector<Candidate>& candidates, bool (*quality)(const Candidate&)) {
+void prefer(std::vector<GgufFiles>& candidates, bool (*quality)(const GgufFiles&)) {
   if (std::ranges::none_of(candidates, quality)) return;
-  std::erase_if(candidates, [&](const Candidate& candidate) { return !quality(candidate); });
+  std::erase_if(candidates, [&](const GgufFiles& candidate) { return !quality(candidate); });
 }
 
-std::vector<Candidate> best_fits(std::span<const Candidate> candidates, std::string_view tag,
+std::vector<GgufFiles> best_fits(std::span<const GgufFiles> candidates, std::string_view tag,
                                  TagFit least) {
   const std::string wanted = lower_case(tag);
-  std::vector<Candidate> best;
-  for (const Candidate& candidate : candidates) {
+  std::vector<GgufFiles> best;
+  for (const GgufFiles& candidate : candidates) {
     const TagFit fit = lower_case(candidate.part_name(1)) == wanted
                            ? TagFit::kWholeName
                            : tag_fit(lower_case(candidate.stem), wanted);
@@ -148,33 +148,33 @@ std::vector<Candidate> best_fits(std::span<const Candidate> candidates, std::str
   // Repositories offer one model in variants, or both whole and split, or keep stray parts of an
   // earlier upload. Between different models, the user chooses.
   if (std::ranges::all_of(best,
-                          [&](const Candidate& fit) { return fit.model() == best[0].model(); })) {
-    prefer(best, [](const Candidate& fit) { return fit.complete(); });
-    prefer(best, [](const Candidate& fit) { return !fit.variant(); });
-    prefer(best, [](const Candidate& fit) { return !fit.split(); });
+                          [&](const GgufFiles& fit) { return fit.model() == best[0].model(); })) {
+    prefer(best, [](const GgufFiles& fit) { return fit.complete(); });
+    prefer(best, [](const GgufFiles& fit) { return !fit.variant(); });
+    prefer(best, [](const GgufFiles& fit) { return !fit.split(); });
   }
   return best;
 }
 
-std::string list_of(std::span<const Candidate> candidates) {
+std::string list_of(std::span<const GgufFiles> candidates) {
   std::string text;
-  for (const Candidate& candidate : candidates) {
+  for (const GgufFiles& candidate : candidates) {
     text += (text.empty() ? "" : ", ") + candidate.part_name(1) + candidate.extension;
   }
   return text;
 }
 
 // Files in doubt count only where there is nothing better.
-std::vector<Candidate> models_among(std::vector<Candidate> candidates) {
-  std::erase_if(candidates, [](const Candidate& file) { return file.role() == Role::kCompanion; });
-  prefer(candidates, [](const Candidate& file) { return file.role() == Role::kModel; });
+std::vector<GgufFiles> models_among(std::vector<GgufFiles> candidates) {
+  std::erase_if(candidates, [](const GgufFiles& file) { return file.role() == Role::kCompanion; });
+  prefer(candidates, [](const GgufFiles& file) { return file.role() == Role::kModel; });
   return candidates;
 }
 
-Candidate default_gguf(const ModelName& name, std::span<const Candidate> candidates) {
+GgufFiles default_gguf(const ModelName& name, std::span<const GgufFiles> candidates) {
   if (candidates.size() == 1) return candidates[0];
   for (const std::string_view tag : kPreferredTags) {
-    const std::vector<Candidate> fits = best_fits(candidates, tag, TagFit::kExact);
+    const std::vector<GgufFiles> fits = best_fits(candidates, tag, TagFit::kExact);
     if (fits.size() > 1) break;  // Different models: not ours to choose.
     if (fits.size() == 1) return fits[0];
   }
@@ -182,12 +182,12 @@ Candidate default_gguf(const ModelName& name, std::span<const Candidate> candida
             list_of(candidates));
 }
 
-Candidate tagged_gguf(const ModelName& name, const std::vector<Candidate>& candidates) {
+GgufFiles tagged_gguf(const ModelName& name, const std::vector<GgufFiles>& candidates) {
   if (candidates.empty()) bad_input("{} has no GGUF model; leave out :{}", name.repo, name.tag);
-  std::vector<Candidate> fits = best_fits(candidates, name.tag, TagFit::kWholeName);
+  std::vector<GgufFiles> fits = best_fits(candidates, name.tag, TagFit::kWholeName);
   if (fits.empty()) fits = best_fits(models_among(candidates), name.tag, TagFit::kFamily);
   if (fits.empty()) {
-    const std::vector<Candidate> others = best_fits(candidates, name.tag, TagFit::kFamily);
+    const std::vector<GgufFiles> others = best_fits(candidates, name.tag, TagFit::kFamily);
     if (!others.empty()) {
       bad_input(
           "no model in {} matches :{}, since by its name {} is a draft head or an importance "
@@ -212,8 +212,8 @@ bool has_gguf_model(const Listing& listing) {
 }
 
 std::vector<std::string> choose_gguf(const ModelName& name, const Listing& listing) {
-  const std::vector<Candidate> candidates = gguf_candidates(listing);
-  Candidate gguf = name.tag.empty() ? default_gguf(name, models_among(candidates))
+  const std::vector<GgufFiles> candidates = gguf_candidates(listing);
+  GgufFiles gguf = name.tag.empty() ? default_gguf(name, models_among(candidates))
                                     : tagged_gguf(name, candidates);
   if (!gguf.complete()) {
     bad_input("{} lacks {}{}, one of the {} parts of a split GGUF; choose another with {}:TAG",

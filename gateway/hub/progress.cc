@@ -42,10 +42,10 @@ Progress::Progress(uint64_t done, uint64_t total)
 
 void Progress::update(uint64_t done) {
   constexpr std::chrono::milliseconds kRedrawInterval{100};
-  constexpr std::chrono::seconds kLeastLineInterval{2};
+  constexpr std::chrono::seconds kMinLineInterval{2};
   const Clock::time_point now = Clock::now();
   const bool due = terminal_ ? !line_.drawn() || now - shown_at_ >= kRedrawInterval
-                             : done - shown_ >= total_ / 4 && now - shown_at_ >= kLeastLineInterval;
+                             : done - shown_ >= total_ / 4 && now - shown_at_ >= kMinLineInterval;
   if (!due) return;
   const std::chrono::duration<double> elapsed = now - started_;
   const double speed = elapsed < kRedrawInterval ? 0 : (done - first_) / elapsed.count();

@@ -10,7 +10,7 @@
 namespace hearth {
 
 // Where a worker runs.
-struct Seat {
+struct CpuAssignment {
   CpuSet cpus;  // If empty, wherever the gateway may.
   size_t threads = 1;
 };

@@ -26,10 +26,10 @@ bool WorkerOptions::attaches_to(size_t cpu_worker) const {
 }
 
 void WorkerOptions::check_cpu_workers() const {
-  constexpr size_t kMostWorkers = 64;
+  constexpr size_t kMaxWorkers = 64;
   const size_t count = cpu_worker_count();
-  if (count > kMostWorkers)
-    bad_input("{} CPU workers are too many; the limit is {}", count, kMostWorkers);
+  if (count > kMaxWorkers)
+    bad_input("{} CPU workers are too many; the limit is {}", count, kMaxWorkers);
   if (!cpu_shares.empty() && cpu_shares.size() != count) {
     bad_input("--cpu-shares has {} numbers, for {} CPU workers", cpu_shares.size(), count);
   }
@@ -40,13 +40,13 @@ void WorkerOptions::check_cpu_workers() const {
   }
 }
 
-Seat WorkerOptions::gpu_seat() const {
+CpuAssignment WorkerOptions::gpu_assignment() const {
   if (gpu_threads > 0) return {gpu_cores, gpu_threads};
   if (gpu_cores.empty()) return {{}, thread_count()};
   return {gpu_cores, std::min(thread_count(), default_thread_count(gpu_cores))};
 }
 
-Seat WorkerOptions::cpu_seat(size_t worker) const {
+CpuAssignment WorkerOptions::cpu_assignment(size_t worker) const {
   if (attaches_to(worker)) return {{}, cpu_threads > 0 ? cpu_threads : thread_count()};
   size_t started = 0;
   size_t place = 0;
@@ -76,11 +76,11 @@ Seat WorkerOptions::cpu_seat(size_t worker) const {
   return {sets[place], std::max<size_t>(1, cpu_cores.empty() ? share : std::min(share, own))};
 }
 
-Seat WorkerOptions::cpu_side() const {
-  Seat side{.threads = 0};
+CpuAssignment WorkerOptions::cpu_side() const {
+  CpuAssignment side{.threads = 0};
   for (const CpuSet& set : cpu_cores) side.cpus.insert(side.cpus.end(), set.begin(), set.end());
   for (size_t i = 0; i < cpu_worker_count(); ++i) {
-    if (!attaches_to(i)) side.threads += cpu_seat(i).threads;
+    if (!attaches_to(i)) side.threads += cpu_assignment(i).threads;
   }
   if (side.threads == 0) side.threads = thread_count();
   return side;

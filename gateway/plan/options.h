@@ -14,7 +14,7 @@
 
 namespace hearth {
 
-class ColdTap;
+class ColdInterceptor;
 struct DeviceSplit;
 
 enum class DeviceKind { kAuto, kCuda, kHost };
@@ -56,12 +56,12 @@ struct WorkerOptions {
 
   // These two are for recordings, and may be null.
   std::shared_ptr<const DeviceSplit> fixed_split;
-  std::shared_ptr<ColdTap> tap;
+  std::shared_ptr<ColdInterceptor> interceptor;
 
   std::shared_ptr<Tracer> tracer = std::make_shared<Tracer>();  // Never null.
 
   size_t thread_count() const;
-  size_t gpu_thread_count() const { return gpu_seat().threads; }
+  size_t gpu_thread_count() const { return gpu_assignment().threads; }
 
   // Whether the user has asked for CPU workers, and so wants them to have work.
   bool names_cpu_workers() const { return !cpu_workers.empty() || cpu_worker_count() > 1; }
@@ -71,11 +71,11 @@ struct WorkerOptions {
   // Bad input if the lists for the CPU workers differ in length.
   void check_cpu_workers() const;
 
-  Seat gpu_seat() const;
-  Seat cpu_seat(size_t worker) const;
+  CpuAssignment gpu_assignment() const;
+  CpuAssignment cpu_assignment(size_t worker) const;
 
   // For work that stands in for the CPU workers': their cores, and all of their threads.
-  Seat cpu_side() const;
+  CpuAssignment cpu_side() const;
 
   // Whether a profile tells how often each neuron fires.
   bool has_rates() const { return profile != nullptr && !profile->mode(quality).rates.empty(); }

@@ -166,7 +166,7 @@ std::span<const LayerChoice> Plan::choices() const {
 }
 
 ColdLoad Plan::cold_load(size_t worker) const {
-  ColdLoad load{.threads = options.cpu_seat(worker).threads,
+  ColdLoad load{.threads = options.cpu_assignment(worker).threads,
                 .max_tokens = link.max_tokens,
                 .drop_file_cache = drop_file_cache};
   for (size_t i = 0; i < model.layers.size(); ++i) {
@@ -208,7 +208,7 @@ std::optional<size_t> usable_vram(const WorkerOptions& options, const std::optio
 }
 
 double measure_cpu_side(const Model& model, const WorkerOptions& options) {
-  const Seat side = options.cpu_side();
+  const CpuAssignment side = options.cpu_side();
   const CpuBinding binding(side.cpus);
   return measure_cpu_speed(model, side.threads);
 }

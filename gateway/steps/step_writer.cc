@@ -113,13 +113,13 @@ void StepWriter::write_layer(const Step& step, uint32_t layer, size_t& next_piec
              {.operation = Operation::kCold, .layer = layer, .wait = input, .signal = output});
   });
   if (!neurons.hot.empty()) add_gpu({.operation = Operation::kHot, .layer = layer});
-  for (size_t index = first_piece; index < next_piece; ++index) write_loan(index);
+  for (size_t index = first_piece; index < next_piece; ++index) write_lending(index);
   for_each_computing_worker([&](uint16_t worker, uint64_t /*input*/, uint64_t output) {
     add_gpu({.operation = Operation::kMerge, .layer = layer, .worker = worker, .wait = output});
   });
 }
 
-void StepWriter::write_loan(size_t index) {
+void StepWriter::write_lending(size_t index) {
   const Piece& piece = plan_.pieces[index];
   std::vector<size_t>& earlier = lent_[piece.worker];
   const size_t slot = earlier.size() % kRingSlots;

@@ -26,7 +26,7 @@ class StepWriter {
  private:
   void write_tokens(const Step& step);
   void write_layer(const Step& step, uint32_t layer, size_t& next_piece);
-  void write_loan(size_t index);
+  void write_lending(size_t index);
   uint32_t first_neuron(uint32_t layer, size_t worker) const;
   void add_gpu(Command command);
   void add_cold(size_t worker, Command command);

@@ -59,17 +59,17 @@ class LineChart {
  public:
   using Points = std::vector<std::pair<double, double>>;
 
-  LineChart(double most_x, double most_y, std::string_view x_label, std::string_view y_label)
-      : most_x_(most_x), most_y_(std::ceil(most_y / tick(most_y)) * tick(most_y)) {
-    for (int i = 0; i * tick(most_y) <= most_y_ * 1.001; ++i) {
-      const double at = y(i * tick(most_y));
+  LineChart(double max_x, double max_y, std::string_view x_label, std::string_view y_label)
+      : max_x_(max_x), max_y_(std::ceil(max_y / tick(max_y)) * tick(max_y)) {
+    for (int i = 0; i * tick(max_y) <= max_y_ * 1.001; ++i) {
+      const double at = y(i * tick(max_y));
       content_ += fmt::format(R"(<line class="grid" x1="{}" x2="{}" y1="{:.1f}" y2="{:.1f}"/>)",
                               kPlotLeft, kPlotLeft + kPlotWidth, at, at);
-      content_ += svg_text(kPlotLeft - 8, at + 4, "end", fmt::format("{:g}", i * tick(most_y)));
+      content_ += svg_text(kPlotLeft - 8, at + 4, "end", fmt::format("{:g}", i * tick(max_y)));
     }
-    for (int i = 0; i * tick(most_x) <= most_x * 1.001; ++i) {
+    for (int i = 0; i * tick(max_x) <= max_x * 1.001; ++i) {
       content_ +=
-          svg_text(x(i * tick(most_x)), y(0) + 20, "middle", fmt::format("{:g}", i * tick(most_x)));
+          svg_text(x(i * tick(max_x)), y(0) + 20, "middle", fmt::format("{:g}", i * tick(max_x)));
     }
     content_ += svg_text(kPlotLeft + kPlotWidth / 2, y(0) + 42, "middle", x_label) +
                 svg_text(0, 14, "start", y_label);
@@ -94,10 +94,10 @@ class LineChart {
     const double unit = std::pow(10, std::floor(std::log10(range / 3)));
     return unit * (range / unit > 15 ? 5 : range / unit > 7 ? 2 : 1);
   }
-  double x(double value) const { return kPlotLeft + kPlotWidth * value / most_x_; }
-  double y(double value) const { return 290 - 260 * value / most_y_; }
+  double x(double value) const { return kPlotLeft + kPlotWidth * value / max_x_; }
+  double y(double value) const { return 290 - 260 * value / max_y_; }
 
-  double most_x_, most_y_;
+  double max_x_, max_y_;
   std::string content_;
 };
 

@@ -22,7 +22,7 @@ std::string Tracer::Capture::take() {
   const std::lock_guard lock(tracer_.mutex_);
   if (overflowed_) {
     fail(ErrorCode::kExhausted, "the trace grew faster than it was read, by more than {} MiB",
-         kMostUnreadBytes >> 20);
+         kMaxUnreadBytes >> 20);
   }
   return std::exchange(unread_, {});
 }
@@ -32,7 +32,7 @@ std::string Tracer::Capture::finish() { return take() + "\n]}\n"; }
 void Tracer::add(std::string_view names, std::string_view events) {
   const std::lock_guard lock(mutex_);
   for (Capture* capture : captures_) {
-    capture->overflowed_ |= capture->unread_.size() > kMostUnreadBytes;
+    capture->overflowed_ |= capture->unread_.size() > kMaxUnreadBytes;
     if (capture->overflowed_) continue;
     if (!std::exchange(capture->has_events_, true)) capture->unread_ += names.substr(1);
     capture->unread_ += events;

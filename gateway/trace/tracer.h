@@ -21,7 +21,7 @@ class Tracer {
     Capture& operator=(const Capture&) = delete;
     ~Capture();
 
-    // These throw kExhausted if more than kMostUnreadBytes had piled up.
+    // These throw kExhausted if more than kMaxUnreadBytes had piled up.
     std::string take();
     std::string finish();
 
@@ -34,7 +34,7 @@ class Tracer {
     bool overflowed_ = false;
   };
 
-  static constexpr size_t kMostUnreadBytes = size_t{64} << 20;
+  static constexpr size_t kMaxUnreadBytes = size_t{64} << 20;
 
   bool wanted() const { return wanted_; }
 

@@ -37,7 +37,7 @@ ColdLoad SpeedProbe::load(size_t threads) const {
 }
 
 void SpeedProbe::time(size_t worker, ColdBackend& backend, FunctionRef<void()> progress) {
-  constexpr size_t kLeastPasses = 5;
+  constexpr size_t kMinPasses = 5;
   const double least_seconds = std::min(0.3, 1e-8 * sample_bytes_);
   std::vector<float> input(sample_.layers[0].ffn.width());
   Random random(1);
@@ -56,7 +56,7 @@ void SpeedProbe::time(size_t worker, ColdBackend& backend, FunctionRef<void()> p
     }
     if (finished) continue;
     passes.push_back(watch.seconds());
-    finished = passes.size() >= kLeastPasses && total.seconds() >= least_seconds;
+    finished = passes.size() >= kMinPasses && total.seconds() >= least_seconds;
     if (finished) --unfinished_;
   }
   std::ranges::sort(passes);

@@ -38,12 +38,14 @@ std::string stock_program(bool cpu) {
 }  // namespace
 
 Worker::Worker(const WorkerOptions& options, std::optional<size_t> cpu_index, int shared_memory_fd)
-    : cpu_index_(cpu_index), name_(worker_name(options, cpu_index)), tap_(options.tap) {
+    : cpu_index_(cpu_index),
+      name_(worker_name(options, cpu_index)),
+      interceptor_(options.interceptor) {
   const bool cpu = cpu_index.has_value();
   const std::optional<std::string> chosen = chosen_worker(options, cpu_index);
   const bool attached = cpu && options.attaches_to(*cpu_index);
   const bool may_share =
-      !cpu || (!attached && !options.tap && options.transport == Transport::kSharedMemory);
+      !cpu || (!attached && !options.interceptor && options.transport == Transport::kSharedMemory);
   if (attached) {
     address_ = *chosen;
   } else {
@@ -53,7 +55,7 @@ Worker::Worker(const WorkerOptions& options, std::optional<size_t> cpu_index, in
         .command = chosen ? split_command(*chosen) : std::vector{stock_program(cpu)},
         .address = address_,
         .shared_memory_fd = may_share ? shared_memory_fd : -1,
-        .cpus = (cpu ? options.cpu_seat(*cpu_index) : options.gpu_seat()).cpus});
+        .cpus = (cpu ? options.cpu_assignment(*cpu_index) : options.gpu_assignment()).cpus});
     log::debug("the {} is process {}", name_, process.pid());
   }
   client_.emplace(cpu ? WorkerClient::Kind::kCpu : WorkerClient::Kind::kGpu, name_, address_);
@@ -94,11 +96,11 @@ void Worker::begin_load(ColdLoad load, const SharedMemory& memory, const ColdLay
   mailbox_ = &memory.at<Mailbox>(layout.mailbox);
   begin([this, &memory, layout, channel = ColdChannel(memory, layout, shape),
          neurons = std::move(load)](WorkerClient& client, FunctionRef<void()> progress) {
-    if (!tap_ || tap_->needs_workers()) {
+    if (!interceptor_ || interceptor_->needs_workers()) {
       client.load_cpu(neurons, shares_memory_ ? &layout : nullptr, progress);
     }
-    if (tap_) tapped_ = tap_->wrap(*cpu_index_, client);
-    if (!shares_memory_) relay_.emplace(memory, channel, tapped_ ? *tapped_ : client);
+    if (interceptor_) intercepted_ = interceptor_->wrap(*cpu_index_, client);
+    if (!shares_memory_) relay_.emplace(memory, channel, intercepted_ ? *intercepted_ : client);
   });
 }
 

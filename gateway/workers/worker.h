@@ -7,7 +7,7 @@
 #include <string>
 
 #include "common/base/clock.h"
-#include "gateway/workers/cold_tap.h"
+#include "gateway/workers/cold_interceptor.h"
 #include "gateway/workers/process.h"
 #include "gateway/workers/worker_client.h"
 
@@ -70,7 +70,7 @@ class Worker {
 
   std::optional<size_t> cpu_index_;
   std::string name_;
-  std::shared_ptr<ColdTap> tap_;
+  std::shared_ptr<ColdInterceptor> interceptor_;
   std::optional<TemporaryFolder> folder_;  // Holds its socket until we are connected.
   std::string address_;
   std::optional<WorkerProcess> process_;
@@ -79,7 +79,7 @@ class Worker {
   WorkerClient::Description description_;
   Stopwatch since_connection_check_;
   Mailbox* mailbox_ = nullptr;
-  std::unique_ptr<ColdBackend> tapped_;
+  std::unique_ptr<ColdBackend> intercepted_;
   std::optional<ColdServer> relay_;  // Stands in at the mailbox for a worker reached over gRPC.
   std::atomic<bool> listening_ = false;
   std::atomic<bool> closing_ = false;

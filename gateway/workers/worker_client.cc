@@ -92,14 +92,14 @@ struct WorkerClient::State {
   // gRPC's own wait for a connection would take a failed TLS handshake for a late start.
   grpc::Status describe_over_tcp(const v1::DescribeRequest& question,
                                  v1::DescribeResponse& answer) {
-    constexpr int kMostRefusals = 10;
+    constexpr int kMaxRefusals = 10;
     for (int refusals = 0;;) {
       const bool ready = channel->WaitForConnected(std::chrono::system_clock::now() +
                                                    std::chrono::milliseconds(100));
       grpc::Status status = cpu.Describe(new_call(), question, &answer);
       if (status.error_code() != grpc::StatusCode::UNAVAILABLE) return status;
       refusals = ready || was_turned_away(status) ? refusals + 1 : 0;
-      if (refusals == kMostRefusals) {
+      if (refusals == kMaxRefusals) {
         return {status.error_code(),
                 fmt::format("{} ends each connection; use grpcs:// if and only if it speaks TLS, "
                             "and check HEARTH_WORKER_TLS_CA, _CERT and _KEY on both sides ({})",

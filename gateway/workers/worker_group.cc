@@ -73,7 +73,7 @@ std::vector<double> WorkerGroup::measure_cpu_workers(const Model& model) {
   // Shared, since the calls may outlive a wait that throws.
   const auto probe = std::make_shared<SpeedProbe>(model, count);
   for (size_t i = 0; i < count; ++i) {
-    workers_[i + 1]->begin([probe, threads = options_.cpu_seat(i).threads](
+    workers_[i + 1]->begin([probe, threads = options_.cpu_assignment(i).threads](
                                WorkerClient& client, FunctionRef<void()> progress) {
       client.load_cpu(probe->load(threads), nullptr, progress);
     });

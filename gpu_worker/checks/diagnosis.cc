@@ -23,7 +23,7 @@ void diagnose_cpu(Report report) {
 }
 
 void diagnose_card(size_t threads, Report report) {
-  const cuda::Card card = cuda::open_card();
+  const cuda::CardInfo card = cuda::open_card();
   report({"GPU", fmt::format("{}, sm_{}, {} of {} MiB free, driver for CUDA {}.{}", card.name,
                              card.capability, card.free_bytes >> 20, card.total_bytes >> 20,
                              card.driver / 1000, card.driver % 1000 / 10)});
@@ -40,8 +40,8 @@ void diagnose_card(size_t threads, Report report) {
 
 }  // namespace
 
-cuda::Card open_checked_card() {
-  cuda::Card card = cuda::open_card();
+cuda::CardInfo open_checked_card() {
+  cuda::CardInfo card = cuda::open_card();
   const auto device = cuda::open_device({.arena_bytes = check_arena_bytes(CheckDepth::kQuick),
                                          .work = check_shape(CheckDepth::kQuick),
                                          .cublas = false});

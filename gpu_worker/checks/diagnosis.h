@@ -7,7 +7,7 @@ namespace hearth {
 
 // Opens the card and checks a few results against the CPU, so that a bad driver gives an error and
 // not wrong text.
-cuda::Card open_checked_card();
+cuda::CardInfo open_checked_card();
 
 // The GPU worker's part of `hearth doctor`.
 void diagnose(bool with_cuda, size_t threads, Report report);

@@ -22,7 +22,7 @@ struct Workload {
 };
 
 // A layer of Llama-2-7B, or a toy where there is no room for that.
-Workload workload_for(const cuda::Card& card) {
+Workload workload_for(const cuda::CardInfo& card) {
   if (card.free_bytes >= size_t{2} << 30) return {4096, 11008, 4096, 512 << 20, {32, 32, 128}};
   return {256, 256, 64, 64 << 10, {4, 4, 64}};
 }
@@ -178,7 +178,7 @@ void time_round_trips(bool stream_fences, Report report) {
 
 }  // namespace
 
-void measure_kernels(const cuda::Card& card, size_t threads, Report report) {
+void measure_kernels(const cuda::CardInfo& card, size_t threads, Report report) {
   const Workload load = workload_for(card);
   const double copy_rate = cuda::measure_copy_rate(load.bytes);
   report({"copy rate", fmt::format("{:.1f} GB/s", copy_rate / 1e9)});

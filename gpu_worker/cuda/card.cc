@@ -18,8 +18,8 @@ int driver_version() {
 
 bool driver_present() { return driver_version() > 0; }
 
-Card open_card() {
-  Card card{.driver = driver_version()};
+CardInfo open_card() {
+  CardInfo card{.driver = driver_version()};
   if (card.driver == 0) fail(ErrorCode::kUnavailable, "there is no NVIDIA driver");
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);

@@ -15,7 +15,7 @@ namespace hearth::cuda {
 // False on a machine that has no NVIDIA GPU to speak of, so that not using one is no news.
 bool driver_present();
 
-struct Card {
+struct CardInfo {
   std::string name;
   int capability = 0;  // As in sm_86.
   int driver = 0;      // The newest CUDA that the driver runs, as in 12040.
@@ -24,7 +24,7 @@ struct Card {
 };
 
 // Starts CUDA. Throws kUnavailable or kExhausted, with the cause and its remedy.
-Card open_card();
+CardInfo open_card();
 
 struct DeviceOptions {
   size_t arena_bytes = 0;  // The device's one allocation of VRAM; everything comes out of it.

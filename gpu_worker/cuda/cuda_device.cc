@@ -107,17 +107,17 @@ class CudaDevice final : public Device {
     fences_->merge(stream(), ready, shared, sums);
   }
 
-  void borrow(const Loan& loan, FfnOp op) override {
-    if (loan.block.size() > options_.borrow_slot_bytes) {
-      fail(ErrorCode::kInternal, "a lent piece of {} bytes is too large", loan.block.size());
+  void borrow(const BorrowedWeights& borrowed, FfnOp op) override {
+    if (borrowed.block.size() > options_.borrow_slot_bytes) {
+      fail(ErrorCode::kInternal, "a lent piece of {} bytes is too large", borrowed.block.size());
     }
-    const BorrowSlot& slot = slots_[loans_++ % slots_.size()];
+    const BorrowSlot& slot = slots_[borrowings_++ % slots_.size()];
     cudaStream_t uploads = upload_stream_.get();
     check(cudaStreamWaitEvent(uploads, slot.used.get(), 0), "order its streams");
-    fences_->fetch(uploads, loan.ready, loan.block, slot.address, loan.taken);
+    fences_->fetch(uploads, borrowed.ready, borrowed.block, slot.address, borrowed.taken);
     check(cudaEventRecord(slot.filled.get(), uploads), "order its streams");
     check(cudaStreamWaitEvent(stream(), slot.filled.get(), 0), "order its streams");
-    op.neurons = loan.at(slot.address, op.neurons.vectors);
+    op.neurons = borrowed.at(slot.address, op.neurons.vectors);
     feed_forward(op);
     check(cudaEventRecord(slot.used.get(), stream()), "order its streams");
   }
@@ -150,14 +150,14 @@ class CudaDevice final : public Device {
     copy(counted_.get(), counters_, sizeof(Counters), cudaMemcpyDeviceToHost);
     check(cudaMemsetAsync(counters_, 0, sizeof(Counters), stream()), "clear its counters");
     check(cudaStreamSynchronize(stream()), "finish its work");
-    if (recordings_.size() > kMostRecordings) recordings_.clear();
+    if (recordings_.size() > kMaxRecordings) recordings_.clear();
     marks_.resolve();
     return with_counted(std::exchange(known_, {}), *reinterpret_cast<Counters*>(counted_.get()));
   }
 
  private:
   // Serving needs a few for each batch size. Only trials of many thresholds get here.
-  static constexpr size_t kMostRecordings = 128;
+  static constexpr size_t kMaxRecordings = 128;
 
   struct BorrowSlot {
     std::byte* address = nullptr;
@@ -194,7 +194,7 @@ class CudaDevice final : public Device {
   FfnStats known_;  // Of queued work, as far as that is known without the values.
   MarkQueue marks_{stream(), options_.marks};
   std::array<BorrowSlot, kBorrowSlots> slots_;
-  size_t loans_ = 0;
+  size_t borrowings_ = 0;
   std::vector<PinnedBytes> staging_;
   std::optional<Blas> blas_;
   std::unique_ptr<FenceLink> fences_;

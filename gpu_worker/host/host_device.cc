@@ -185,11 +185,11 @@ void HostDevice::merge(const Fence& ready, std::span<const float> shared, float*
   add_to(shared, sums);
 }
 
-void HostDevice::borrow(const Loan& loan, FfnOp op) {
-  loan.ready.word.sleep_while(0, SharedWord::kForever);
-  op.neurons = loan.at(loan.block.data(), op.neurons.vectors);
+void HostDevice::borrow(const BorrowedWeights& borrowed, FfnOp op) {
+  borrowed.ready.word.sleep_while(0, SharedWord::kForever);
+  op.neurons = borrowed.at(borrowed.block.data(), op.neurons.vectors);
   feed_forward(op);
-  loan.taken.signal();
+  borrowed.taken.signal();
 }
 
 }  // namespace hearth

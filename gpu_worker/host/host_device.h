@@ -40,7 +40,7 @@ class HostDevice final : public Device {
   void feed_forward(const FfnOp& op) override;
   void publish(const PublishOp& op, Fence& ready) override;
   void merge(const Fence& ready, std::span<const float> shared, float* sums) override;
-  void borrow(const Loan& loan, FfnOp op) override;
+  void borrow(const BorrowedWeights& borrowed, FfnOp op) override;
   void label(const char* /*name*/, FunctionRef<void()> queue_work) override { queue_work(); }
   void mark(Mark& mark) override { mark = {monotonic_ns(), stats_}; }
   void replay(std::span<const std::byte> /*key*/, FunctionRef<void()> queue_work) override {

@@ -27,13 +27,13 @@ LayerBench::LayerBench(const FfnSpec& ffn, ThreadPool& pool) : ffn_(ffn), pool_(
   up_ = loader.load_rows(ffn.up, memory_);
 }
 
-size_t LayerBench::most_tokens(const FfnSpec& ffn) {
+size_t LayerBench::max_tokens(const FfnSpec& ffn) {
   constexpr size_t kTableBytes = size_t{128} << 20;
   return std::clamp<size_t>(kTableBytes / sizeof(float) / ffn.neurons(), 512, 4096);
 }
 
 Activity LayerBench::activity(const Table& inputs) const {
-  const Table sample = inputs.thinned(most_tokens(ffn_));
+  const Table sample = inputs.thinned(max_tokens(ffn_));
   Activity result{plus_bias(row_products(sample, ffn_.gated() ? gate_ : up_, pool_), ffn_.up_bias)};
   if (ffn_.gated()) result.up = row_products(sample, up_, pool_);
   if (ffn_.activation.is_relu()) result.raw = result.opened;
@@ -49,7 +49,7 @@ Table LayerBench::scores(const Predictor& predictor, const Table& inputs) const 
     return plus_bias(row_products(in, loader.load_rows(matrix, memory), pool_), bias);
   };
   const Table hidden =
-      apply(inputs.thinned(most_tokens(ffn_)), predictor.reduce, predictor.reduce_bias);
+      apply(inputs.thinned(max_tokens(ffn_)), predictor.reduce, predictor.reduce_bias);
   return apply(hidden, predictor.expand, predictor.expand_bias);
 }
 

@@ -30,9 +30,9 @@ class LayerBench {
   ThreadPool& pool() const { return pool_; }
 
   // Tokens whose Activity stays within a bound on memory.
-  static size_t most_tokens(const FfnSpec& ffn);
+  static size_t max_tokens(const FfnSpec& ffn);
 
-  // `inputs` is [tokens][width]. These two thin it out to most_tokens().
+  // `inputs` is [tokens][width]. These two thin it out to max_tokens().
   Activity activity(const Table& inputs) const;
   Table scores(const Predictor& predictor, const Table& inputs) const;
 

@@ -9,7 +9,7 @@ namespace hearth {
 namespace {
 
 // Selecting has costs that bytes do not show, so it must save this much of a layer's FFN.
-constexpr double kLeastSaving = 0.04;
+constexpr double kMinSaving = 0.04;
 
 // How much more KL other text may give. With thresholds, the most seen was 0.22 more. Predictors
 // are fitted to the calibration's covariance, and gave up to 2.8 more on encyclopedia text with
@@ -37,7 +37,7 @@ double choose_at_price(std::span<const LayerFit> fits, std::span<const double> s
     double least = best->cost;
     for (const Candidate& candidate : candidates) {
       const double total = candidate.cost + price * sensitivities[layer] * candidate.error;
-      if (total >= least || candidate.cost > (1 - kLeastSaving) * candidates[0].cost) continue;
+      if (total >= least || candidate.cost > (1 - kMinSaving) * candidates[0].cost) continue;
       best = &candidate;
       least = total;
     }
@@ -51,13 +51,13 @@ double choose_at_price(std::span<const LayerFit> fits, std::span<const double> s
 
 std::vector<double> measure_sensitivities(std::span<const LayerFit> fits, size_t bands,
                                           Evaluator& evaluator) {
-  constexpr double kLeastKl = 1e-9;  // A layer that seemed to be free must not be emptied.
+  constexpr double kMinKl = 1e-9;  // A layer that seemed to be free must not be emptied.
   std::vector<double> sensitivities;
   for (size_t band = 0; band < bands; ++band) {
     const size_t end = (band + 1) * fits.size() / bands;
     std::vector<LayerChoice> choices(fits.size());
     for (size_t i = sensitivities.size(); i < end; ++i) choices[i] = probe_of(fits[i]).choice;
-    const double kl = std::max(kLeastKl, evaluator.measure(choices, Evaluator::Text::kSample).mean);
+    const double kl = std::max(kMinKl, evaluator.measure(choices, Evaluator::Text::kSample).mean);
     // Errors grow with the residual, so a band's layers are taken to cause equal parts.
     const double each = kl / static_cast<double>(end - sensitivities.size());
     while (sensitivities.size() < end) {
@@ -83,7 +83,7 @@ std::vector<LayerChoice> share_budget(std::span<const LayerFit> fits,
 
 Mode search_mode(std::span<const LayerFit> fits, std::span<const double> sensitivities,
                  double budget, Evaluator& evaluator) {
-  constexpr size_t kMostTrials = 10;
+  constexpr size_t kMaxTrials = 10;
   constexpr double kCloseEnough = 0.94;  // Bytes go with about the cube root of KL.
   const bool predicts = std::ranges::any_of(
       fits, [](const LayerFit& fit) { return fit.profile.predictor.rank() > 0; });
@@ -91,7 +91,7 @@ Mode search_mode(std::span<const LayerFit> fits, std::span<const double> sensiti
   Mode best{.choices = std::vector<LayerChoice>(fits.size())};
   double best_allowance = 0;
   double allowance = budget / (1 + excess);
-  for (size_t trial = 1; trial <= kMostTrials; ++trial) {
+  for (size_t trial = 1; trial <= kMaxTrials; ++trial) {
     std::vector<LayerChoice> choices = share_budget(fits, sensitivities, allowance);
     if (choices == best.choices) break;
     const Divergences measured = evaluator.measure(choices, Evaluator::Text::kAll);

@@ -60,7 +60,7 @@ std::vector<Candidate> score_ladder(const FfnSpec& ffn, const Activity& activity
     const Bin& bin = bins[step - 1];
     missed = {missed.all + bin.all, missed.active + bin.active, missed.squares + bin.squares};
     const double recall = 1 - missed.active / std::max(active, 1.0);
-    if (static_cast<float>(recall) < kLeastRecall || active == 0) break;
+    if (static_cast<float>(recall) < kMinRecall || active == 0) break;
     const RowShares shares = RowShares::of(Selector::kPredictor, 1 - missed.all / total,
                                            (active - missed.active) / total);
     ladder.push_back({{Selector::kPredictor, kLowestScore + static_cast<float>(step) * kScoreStep},
@@ -204,16 +204,16 @@ Predictor store_predictor(const PredictorJob& job, const LowRankFit& fit, const 
 void fit_predictor(const PredictorJob& job, LayerFit& fit) {
   const FfnSpec& ffn = job.bench.ffn();
   ThreadPool& pool = job.bench.pool();
-  const size_t most_rank =
-      std::min({job.most_rank, ffn.width() / 2, ffn.neurons() / 2}) / kGroup * kGroup;
-  if (most_rank == 0) return;
+  const size_t max_rank =
+      std::min({job.max_rank, ffn.width() / 2, ffn.neurons() / 2}) / kGroup * kGroup;
+  if (max_rank == 0) return;
   Table weights;
   weights.rows = ffn.neurons();
   weights.columns = ffn.width();
   weights.values = read_floats(ffn.activated());
   const NeuronSpreads spreads(weights, job.inputs, job.activity);
   const LowRankFit low_rank =
-      fit_low_rank(std::move(weights), spreads.importance, job.inputs, most_rank, pool);
+      fit_low_rank(std::move(weights), spreads.importance, job.inputs, max_rank, pool);
   Table mean(1, ffn.width());
   mean.values = low_rank.mean;
   const Table at_mean = job.bench.activity(mean).raw;
@@ -228,8 +228,8 @@ void fit_predictor(const PredictorJob& job, LayerFit& fit) {
   float best_cost = fit.candidates[0].cost;
   size_t best_rank = 0;
   std::optional<Scoring> best_scoring;
-  for (size_t rank = 0; rank < most_rank;) {
-    rank = std::min(next_rank(rank), most_rank);
+  for (size_t rank = 0; rank < max_rank;) {
+    rank = std::min(next_rank(rank), max_rank);
     Scoring scoring(on_fit.at_rank(rank), job.activity.raw, reach, spreads.unstirred);
     const Table scores = scoring.apply(on_held_out.at_rank(rank));
     for (const Candidate& candidate :

@@ -8,7 +8,7 @@
 namespace hearth {
 
 // Of a layer's active neurons, on held-out tokens, that any candidate finds.
-inline constexpr double kLeastRecall = 0.95;
+inline constexpr double kMinRecall = 0.95;
 
 // Of the model's parameters, for all predictors together.
 inline constexpr double kPredictorShare = 0.1;
@@ -18,7 +18,7 @@ struct PredictorJob {
   const Table& inputs;
   const Activity& activity;  // Of those.
   const Table& held_out;
-  size_t most_rank;
+  size_t max_rank;
   std::filesystem::path file;  // Where the predictor's weights will lie.
 };
 

@@ -33,8 +33,8 @@ Table Table::some_columns(size_t first, size_t count) const {
   return result;
 }
 
-Table Table::thinned(size_t most_rows) const {
-  Table result(std::min(rows, most_rows), columns);
+Table Table::thinned(size_t max_rows) const {
+  Table result(std::min(rows, max_rows), columns);
   for (size_t i = 0; i < result.rows; ++i)
     std::ranges::copy(row(i * rows / result.rows), result.row(i).begin());
   return result;

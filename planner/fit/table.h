@@ -25,7 +25,7 @@ struct Table {
   Table some_columns(size_t first, size_t count) const;
 
   // At most this many rows, evenly spaced.
-  Table thinned(size_t most_rows) const;
+  Table thinned(size_t max_rows) const;
 
   size_t rows = 0;
   size_t columns = 0;

@@ -47,7 +47,7 @@ std::vector<SizeBin> count_sizes(const Activity& activity, const Thresholding& t
 
 std::vector<Candidate> threshold_ladder(const FfnSpec& ffn, const Activity& activity,
                                         const Thresholding& thresholding) {
-  constexpr double kLeastStep = 0.003;  // In the share of neurons that fire.
+  constexpr double kMinStep = 0.003;  // In the share of neurons that fire.
   const std::vector<SizeBin> bins = count_sizes(activity, thresholding);
   const auto total = static_cast<double>(activity.opened.values.size());
   const double nonzero = total - bins[0].fired;
@@ -59,7 +59,7 @@ std::vector<Candidate> threshold_ladder(const FfnSpec& ffn, const Activity& acti
     below = {below.followed + passed.followed, below.fired + passed.fired,
              below.squares + passed.squares};
     const double fired = total - below.fired;
-    if (last_fired - fired <= kLeastStep * nonzero) continue;
+    if (last_fired - fired <= kMinStep * nonzero) continue;
     last_fired = fired;
     const RowShares shares{1, 1 - below.followed / total, fired / total};
     ladder.push_back({{Selector::kThreshold, std::bit_cast<float>(bin << kBinShift)},

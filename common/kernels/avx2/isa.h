@@ -11,8 +11,8 @@ namespace hearth::avx2 {
 using Shorts [[gnu::vector_size(kVectorBytes)]] = uint16_t;
 
 inline constexpr int kFullRangeBias = 0;
-inline constexpr size_t kMostRowTokens = 4;
-inline constexpr size_t kMostDownTokens = 1;
+inline constexpr size_t kMaxRowTokens = 4;
+inline constexpr size_t kMaxDownTokens = 1;
 constexpr size_t vectors_for(size_t tokens) { return 4 / tokens; }
 
 // Keeps the compiler from regrouping a chain of integer sums, which makes it spill them.

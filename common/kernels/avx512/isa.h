@@ -19,8 +19,8 @@ inline constexpr size_t kRegisters = 32;
 inline constexpr int kFullRangeBias = 128;
 
 // The tokens that share one pass over rows, or over a strip of `down`.
-inline constexpr size_t kMostRowTokens = 8;
-inline constexpr size_t kMostDownTokens = 4;
+inline constexpr size_t kMaxRowTokens = 8;
+inline constexpr size_t kMaxDownTokens = 4;
 
 // The vectors of rows that share one pass over so many tokens.
 constexpr size_t vectors_for(size_t /*tokens*/) { return 2; }

@@ -7,8 +7,8 @@
 namespace hearth::avx_vnni {
 
 inline constexpr int kFullRangeBias = 128;
-inline constexpr size_t kMostRowTokens = 4;
-inline constexpr size_t kMostDownTokens = 2;
+inline constexpr size_t kMaxRowTokens = 4;
+inline constexpr size_t kMaxDownTokens = 2;
 constexpr size_t vectors_for(size_t tokens) { return tokens < 4 ? 4 : 2; }
 
 HEARTH_SIMD_INLINE Ints dot(Ints sums, Bytes codes, Bytes inputs) {

@@ -12,8 +12,8 @@ namespace hearth::neon {
 
 inline constexpr size_t kRegisters = 32;
 inline constexpr int kFullRangeBias = 0;
-inline constexpr size_t kMostRowTokens = 4;
-inline constexpr size_t kMostDownTokens = 4;
+inline constexpr size_t kMaxRowTokens = 4;
+inline constexpr size_t kMaxDownTokens = 4;
 constexpr size_t vectors_for(size_t tokens) { return tokens < 4 ? 4 : 2; }
 
 HEARTH_SIMD_INLINE Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }

@@ -144,7 +144,7 @@ HEARTH_SIMD_INLINE void add_half(const UnpackedHalf<kType>& unpacked, size_t set
   }
 }
 
-template <WeightType kType, size_t kTokens = kMostDownTokens>
+template <WeightType kType, size_t kTokens = kMaxDownTokens>
 HEARTH_SIMD void add_tokens(SetWork<kType> work, NextBlock& next) {
   using S = Strip<kType>;
   for (; work.tokens >= kTokens; work.tokens -= kTokens) {
@@ -156,7 +156,7 @@ HEARTH_SIMD void add_tokens(SetWork<kType> work, NextBlock& next) {
       }
     }
     for (size_t g = 0; g < work.groups.size(); ++g) {
-      if constexpr (kTokens == kMostDownTokens) next.step();
+      if constexpr (kTokens == kMaxDownTokens) next.step();
       for (size_t t = kTokens; t < 2 * kTokens; ++t)
         prefetch(work.inputs + t * work.input_stride + g);
       for (size_t half = 0; half < work.groups[g].size(); ++half) {
@@ -185,7 +185,7 @@ HEARTH_SIMD void block_codes(const DownMatrix& matrix, const DownBlock& block, f
   UnpackedGroup<kType> unpacked[DownBlock::kMaxGroups];
   NextBlock next(matrix, block);
   next.plan(ceil_div(block.columns, S::kColumns) * block.groups *
-            (1 + S::kSets * (block.tokens / kMostDownTokens)));
+            (1 + S::kSets * (block.tokens / kMaxDownTokens)));
   const size_t end = block.first_column + block.columns;
   for (size_t column = block.first_column; column < end; column += S::kColumns) {
     for (size_t g = 0; g < block.groups; ++g) {

@@ -267,7 +267,7 @@ HEARTH_SIMD void multiply_floats(const Product& product) {
 }
 
 // Takes tokens kTokens at a time, as many as the registers hold, and the rest in smaller blocks.
-template <WeightType kType, size_t kTokens = !is_float(kType)   ? kMostRowTokens
+template <WeightType kType, size_t kTokens = !is_float(kType)   ? kMaxRowTokens
                                              : kRegisters == 16 ? 3
                                                                 : 4>
 void multiply_in_blocks(const Product& product) {

@@ -38,27 +38,27 @@ Answer::Answer(Service& service, OpenAiRequest request)
 }
 
 std::optional<std::string> Answer::advance() {
-  const Completion::Piece piece = call_->completion.next(std::chrono::milliseconds(0));
-  if (piece.empty()) return std::nullopt;
-  absorb(piece);
+  const Completion::Delta delta = call_->completion.next(std::chrono::milliseconds(0));
+  if (delta.empty()) return std::nullopt;
+  absorb(delta);
   if (format_.stream) return take_events(!std::exchange(begun_, true));
   if (!finish_) return "";
   return envelope(take_choice(finish_reason()), usage() + summary());
 }
 
-void Answer::absorb(const Completion::Piece& piece) {
+void Answer::absorb(const Completion::Delta& delta) {
   if (logprobs_) {
-    logprobs_->add_prompt(piece.prompt_logprobs);
-    logprobs_->add_answer(piece.logprobs);
+    logprobs_->add_prompt(delta.prompt_logprobs);
+    logprobs_->add_answer(delta.logprobs);
   }
-  finish_ = piece.finish;
-  if (format_.lists_end_token && !piece.tokens.empty() &&
-      model_.text.tokenizer.is_end(piece.tokens.back())) {
+  finish_ = delta.finish;
+  if (format_.lists_end_token && !delta.tokens.empty() &&
+      model_.text.tokenizer.is_end(delta.tokens.back())) {
     finish_ = FinishReason::kStop;
     return;
   }
-  text_ += piece.text;
-  reasoning_ += piece.reasoning;
+  text_ += delta.text;
+  reasoning_ += delta.reasoning;
 }
 
 std::string Answer::take_events(bool first) {
@@ -116,14 +116,14 @@ std::string Answer::usage() const {
   const size_t generated = completion.completion_tokens();
   return fmt::format(R"(,"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
                      R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
-                     prompt, generated, prompt + generated, completion.expense().cached_tokens);
+                     prompt, generated, prompt + generated, completion.cost().cached_tokens);
 }
 
 std::string Answer::summary() const {
-  const Expense& expense = call_->completion.expense();
+  const RequestCost& cost = call_->completion.cost();
   return fmt::format(R"(,"timings":{{"queue_seconds":{:.6f},"prefill_seconds":{:.6f},)"
                      R"("decode_seconds":{:.6f}}},"quality":{})",
-                     expense.queue_seconds, expense.prefill_seconds, expense.decode_seconds,
+                     cost.queue_seconds, cost.prefill_seconds, cost.decode_seconds,
                      json_string(info(model_.loaded.plan().options.quality).name));
 }
 

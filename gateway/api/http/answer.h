@@ -26,7 +26,7 @@ class Answer {
   std::optional<std::string> advance();
 
  private:
-  void absorb(const Completion::Piece& piece);
+  void absorb(const Completion::Delta& delta);
   std::string take_events(bool first);
   std::string take_choice(std::string_view finish_reason);
   std::string chunk(std::string_view choice, std::string_view summary = {}) const;

@@ -6,8 +6,8 @@ namespace hearth::http {
 namespace {
 
 constexpr std::chrono::duration<double> kMoment(2);
-constexpr size_t kMostPipelinedBytes = size_t{64} << 10;
-constexpr size_t kLeastProgress = 1024;  // Or a byte now and then would hold a connection for ever.
+constexpr size_t kMaxPipelinedBytes = size_t{64} << 10;
+constexpr size_t kMinProgress = 1024;  // Or a byte now and then would hold a connection for ever.
 
 }  // namespace
 
@@ -18,17 +18,17 @@ struct Connection::Body {
   std::string text;
 };
 
-Connection::Connection(Site& site, std::unique_ptr<Transport> transport, std::string peer)
-    : site_(site),
+Connection::Connection(SharedState& shared, std::unique_ptr<Transport> transport, std::string peer)
+    : shared_(shared),
       transport_(std::move(transport)),
       peer_(std::move(peer)),
-      admitted_(site.admitted < site.most_connections) {}
+      admitted_(shared.admitted < shared.max_connections) {}
 
 Connection::~Connection() = default;
 
 void Connection::start() {
-  site_.connections.insert(shared_from_this());
-  if (admitted_) ++site_.admitted;
+  shared_.connections.insert(shared_from_this());
+  if (admitted_) ++shared_.admitted;
   await_request();
   read();
 }
@@ -72,7 +72,7 @@ void Connection::on_read(size_t bytes) {
   if (phase_ == Phase::kHead || phase_ == Phase::kBody) {
     input_.append(buffer_.data(), bytes);
     parse();
-  } else if (head_.keep_alive && input_.size() + bytes <= kMostPipelinedBytes) {
+  } else if (head_.keep_alive && input_.size() + bytes <= kMaxPipelinedBytes) {
     input_.append(buffer_.data(), bytes);
   } else {
     head_.keep_alive = false;  // A client sends again what a closed connection left unanswered.
@@ -94,18 +94,18 @@ void Connection::on_head() {
   if (!admitted_) head_.keep_alive = false;
   if (!admitted_ && !is_for_monitors(head_)) {
     fail(ErrorCode::kExhausted, "the server is at its limit of {} connections; try again later",
-         site_.most_connections);
+         shared_.max_connections);
   }
-  const Route decision = route(site_.service, head_, site_.started);
+  const Route decision = route(shared_.service, head_, shared_.started);
   if (const auto* ready = std::get_if<Reply>(&decision)) return reply(*ready);
   if (const auto* order = std::get_if<TraceOrder>(&decision)) {
-    trace_ = site_.service.begin_trace(order->seconds);
+    trace_ = shared_.service.begin_trace(order->seconds);
     phase_ = Phase::kGenerating;
     return forward_trace();
   }
   admission_ = std::get<Admission>(decision);
   phase_ = Phase::kBody;
-  body_ = std::make_shared<Body>(site_.service.request_memory());
+  body_ = std::make_shared<Body>(shared_.service.request_memory());
   allow_time();
   if (head_.expects_continue && !reader_->done()) send("HTTP/1.1 100 Continue\r\n\r\n");
 }
@@ -114,7 +114,7 @@ void Connection::on_body(bool complete) {
   const size_t bytes = reader_->body().size();
   body_->share.grow_to(bytes);
   if (complete) return begin_answer();
-  if (bytes < body_bytes_at_alarm_ + kLeastProgress) return;
+  if (bytes < body_bytes_at_alarm_ + kMinProgress) return;
   body_bytes_at_alarm_ = bytes;
   allow_time();
 }
@@ -125,28 +125,29 @@ void Connection::begin_answer() {
   if (writing_.empty()) transport_->clear_alarm();
   body_->text = std::move(reader_->body());
   const bool small = body_->text.size() <= RequestMemory::kSmallBytes;
-  const Site::Executor& in_background = small ? site_.for_small_requests : site_.for_large_requests;
-  in_background([&site = site_, weak = weak_from_this(), body = std::move(body_),
+  const SharedState::Executor& in_background =
+      small ? shared_.for_small_requests : shared_.for_large_requests;
+  in_background([&shared = shared_, weak = weak_from_this(), body = std::move(body_),
                  admission = admission_, peer = peer_] {
     if (weak.expired()) return;
     std::shared_ptr<Answer> answer;
     std::optional<Reply> refusal;
     try {
       OpenAiRequest request =
-          parse_openai_request(admission.endpoint, body->text, site.service.model().sampling);
+          parse_openai_request(admission.endpoint, body->text, shared.service.model().sampling);
       request.query.key = admission.key;
       request.query.host = peer;
       request.query.options.hooks.is_gone = [weak] { return weak.expired(); };
-      request.query.options.hooks.wake = [&site, weak] {
-        site.on_io_thread([weak] {
+      request.query.options.hooks.wake = [&shared, weak] {
+        shared.on_io_thread([weak] {
           if (const auto self = weak.lock()) self->forward_answer();
         });
       };
-      answer = std::make_shared<Answer>(site.service, std::move(request));
+      answer = std::make_shared<Answer>(shared.service, std::move(request));
     } catch (const std::exception& error) {
       refusal = error_reply(error);
     }
-    site.on_io_thread([weak, answer = std::move(answer), refusal]() mutable {
+    shared.on_io_thread([weak, answer = std::move(answer), refusal]() mutable {
       if (const auto self = weak.lock()) self->on_begun(std::move(answer), refusal);
     });
   });
@@ -163,9 +164,9 @@ void Connection::on_begun(std::shared_ptr<Answer> answer, const std::optional<Re
 // A slow model is no fault of the client's, so no timeout runs. Clients pass over the comment.
 void Connection::await_news() {
   if (!answer_ || !answer_->streams()) return transport_->clear_alarm();
-  transport_->set_alarm(site_.service.limits().keep_alive_interval(), [self = shared_from_this()] {
-    self->send_piece(kEvents, ": keep-alive\n\n", false);
-  });
+  transport_->set_alarm(
+      shared_.service.limits().keep_alive_interval(),
+      [self = shared_from_this()] { self->send_piece(kEvents, ": keep-alive\n\n", false); });
 }
 
 // While a write is pending, tokens wait in the generation, where they are small.
@@ -228,7 +229,7 @@ void Connection::reply(const Reply& reply) {
 // With a request half read, nobody knows where the next begins. And a client of a server that is
 // about to stop had better connect again, which leads it to another replica.
 void Connection::decide_keep_alive() {
-  if (!reader_ || !reader_->done() || site_.service.withdrawn()) head_.keep_alive = false;
+  if (!reader_ || !reader_->done() || shared_.service.withdrawn()) head_.keep_alive = false;
 }
 
 void Connection::send(std::string_view bytes) {
@@ -266,7 +267,7 @@ void Connection::on_written(size_t bytes) {
 
 void Connection::allow_time() {
   if (stopping_) return;
-  const std::chrono::duration<double> patience = site_.service.limits().patience;
+  const std::chrono::duration<double> patience = shared_.service.limits().patience;
   transport_->set_alarm(admitted_ ? patience : std::min(patience, kMoment),
                         [self = shared_from_this()] { self->on_timeout(); });
 }
@@ -274,7 +275,7 @@ void Connection::allow_time() {
 void Connection::on_timeout() {
   if (!in_request()) return phase_ == Phase::kHead ? hang_up() : close();
   reply(error_reply(Refusal(408, fmt::format("the request stalled for {} seconds",
-                                             site_.service.limits().patience.count()))));
+                                             shared_.service.limits().patience.count()))));
 }
 
 bool Connection::in_request() const {
@@ -294,8 +295,8 @@ void Connection::close() {
   trace_.reset();
   body_.reset();
   transport_->close();
-  if (admitted_) --site_.admitted;
-  site_.connections.erase(shared_from_this());
+  if (admitted_) --shared_.admitted;
+  shared_.connections.erase(shared_from_this());
 }
 
 }  // namespace hearth::http

@@ -36,7 +36,7 @@ class Transport {
 class Connection;
 
 // What the connections of one server share. It outlives them and their tasks.
-struct Site {
+struct SharedState {
   using Executor = std::function<void(std::function<void()>)>;
 
   Service& service;
@@ -44,17 +44,17 @@ struct Site {
   Executor on_io_thread;
   Executor for_small_requests;
   Executor for_large_requests;  // Apart, so that they hold up no small one.
-  size_t most_connections = 0;
+  size_t max_connections = 0;
   const std::time_t started = std::time(nullptr);
   std::set<std::shared_ptr<Connection>> connections;  // These two belong to the I/O thread.
   size_t admitted = 0;
 };
 
 // Answers one client's requests in turn. A read is always pending, which is how it learns at once
-// that the client has gone. It belongs to the I/O thread, and to the site until it closes.
+// that the client has gone. It belongs to the I/O thread, and to the shared until it closes.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Site& site, std::unique_ptr<Transport> transport, std::string peer);
+  Connection(SharedState& shared, std::unique_ptr<Transport> transport, std::string peer);
   ~Connection();
 
   void start();
@@ -96,7 +96,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void hang_up();
   void close();
 
-  Site& site_;
+  SharedState& shared_;
   const std::unique_ptr<Transport> transport_;
   const std::string peer_;
   const bool admitted_;  // If not, it is over the limit, and open only to be told so.

@@ -10,8 +10,8 @@ namespace hearth::http {
 
 Json parse_body(std::string_view body) {
   // Parsed, a number takes 16 bytes, and a string, a list or an object about a hundred.
-  constexpr size_t kMostItems = size_t{1} << 20;
-  constexpr size_t kMostAllocations = size_t{1} << 18;
+  constexpr size_t kMaxItems = size_t{1} << 20;
+  constexpr size_t kMaxAllocations = size_t{1} << 18;
   size_t items = 0;
   size_t allocations = 0;
   bool in_string = false;
@@ -27,9 +27,9 @@ Json parse_body(std::string_view body) {
       in_string = c == '"';
     }
   }
-  if (items >= kMostItems) bad_input("the request holds more than {} JSON values", kMostItems);
-  if (allocations > kMostAllocations) {
-    bad_input("the request holds more than {} strings, lists and objects", kMostAllocations);
+  if (items >= kMaxItems) bad_input("the request holds more than {} JSON values", kMaxItems);
+  if (allocations > kMaxAllocations) {
+    bad_input("the request holds more than {} strings, lists and objects", kMaxAllocations);
   }
   return parse_json_object(body, "the request");
 }

@@ -43,24 +43,24 @@ void limit_unsent_bytes(int socket) {
 struct HttpServer::State {
   State(const ListenAddress& address, Service& service, size_t max_connections)
       : tls(tls_context(service.access().tls)),
-        site{.service = service,
-             .on_io_thread = [this](auto task) { asio::post(io, std::move(task)); },
-             .for_small_requests =
-                 [this](auto task) { asio::post(small_requests, std::move(task)); },
-             .for_large_requests =
-                 [this](auto task) { asio::post(large_requests, std::move(task)); },
-             .most_connections = max_connections},
+        shared{.service = service,
+               .on_io_thread = [this](auto task) { asio::post(io, std::move(task)); },
+               .for_small_requests =
+                   [this](auto task) { asio::post(small_requests, std::move(task)); },
+               .for_large_requests =
+                   [this](auto task) { asio::post(large_requests, std::move(task)); },
+               .max_connections = max_connections},
         acceptor(address, false) {}
 
   void adopt(Descriptor socket, const std::string& host) {
-    if (site.connections.size() >= site.most_connections + kSpareConnections) return;
+    if (shared.connections.size() >= shared.max_connections + kSpareConnections) return;
     limit_unsent_bytes(socket.get());
     // Asio would need the family only to open a socket, or to name its ends.
     http::Socket client(io, tcp::v4(), socket.get());
     socket.release();
     auto transport =
         std::make_unique<http::AsioTransport>(std::move(client), tls ? &*tls : nullptr);
-    std::make_shared<http::Connection>(site, std::move(transport), host)->start();
+    std::make_shared<http::Connection>(shared, std::move(transport), host)->start();
   }
 
   // Returns when nothing is left to wait for.
@@ -76,14 +76,14 @@ struct HttpServer::State {
 
   void stop() {
     work.reset();
-    const auto open = site.connections;  // A copy, since they remove themselves.
+    const auto open = shared.connections;  // A copy, since they remove themselves.
     for (const auto& connection : open) connection->stop();
   }
 
   std::optional<asio::ssl::context> tls;
   asio::io_context io{1};
   asio::executor_work_guard<http::IoExecutor> work{io.get_executor()};
-  http::Site site;
+  http::SharedState shared;
   asio::thread_pool small_requests{kEncodingThreads};
   asio::thread_pool large_requests{kEncodingThreads};
   Acceptor acceptor;
@@ -109,7 +109,7 @@ HttpServer::~HttpServer() {
     pool->stop();
     pool->join();
   }
-  state_->site.on_io_thread([state = state_.get()] { state->stop(); });
+  state_->shared.on_io_thread([state = state_.get()] { state->stop(); });
   state_->thread.join();
 }
 

@@ -9,14 +9,14 @@
 namespace hearth::http {
 namespace {
 
-constexpr int64_t kMostInt32 = std::numeric_limits<int32_t>::max();
+constexpr int64_t kMaxInt32 = std::numeric_limits<int32_t>::max();
 
 std::vector<TokenId> token_ids_of(const Json& list, std::string_view name) {
   if (!list.is_array()) bad_field(name, "{} must be a list of token ids", name);
   std::vector<TokenId> ids;
   ids.reserve(list.size());
   for (const Json& id : list) {
-    if (!id.is_number_unsigned() || id.get<uint64_t>() > uint64_t{kMostInt32}) {
+    if (!id.is_number_unsigned() || id.get<uint64_t>() > uint64_t{kMaxInt32}) {
       bad_field(name, "{}[{}] must be a token id", name, ids.size());
     }
     ids.push_back(id.get<TokenId>());
@@ -67,7 +67,7 @@ Conversation conversation_of(Fields& fields) {
 
 void read_chat(Fields& fields, OpenAiRequest& request) {
   request.query.prompt = conversation_of(fields);
-  const std::optional<int64_t> top = fields.integer("top_logprobs", 0, kMostLogprobs);
+  const std::optional<int64_t> top = fields.integer("top_logprobs", 0, kMaxLogprobs);
   if (fields.flag("logprobs")) {
     request.query.options.logprobs = top.value_or(0);
   } else if (top > 0) {
@@ -96,7 +96,7 @@ void read_completion(Fields& fields, OpenAiRequest& request) {
   }
 
   CompletionOptions& options = request.query.options;
-  options.logprobs = fields.integer("logprobs", 0, kMostLogprobs);
+  options.logprobs = fields.integer("logprobs", 0, kMaxLogprobs);
   request.format.echo = fields.flag("echo");
   if (request.format.echo) options.prompt_logprobs = options.logprobs;
   // Evaluation harnesses ask for one token and drop the last entry. Were an end token left out, as
@@ -127,7 +127,7 @@ SamplingOptions sampling_of(Fields& fields, SamplingOptions sampling) {
   sampling.repetition_penalty = fields.number("repetition_penalty", sampling.repetition_penalty);
   sampling.presence_penalty = fields.number("presence_penalty", sampling.presence_penalty);
   sampling.frequency_penalty = fields.number("frequency_penalty", sampling.frequency_penalty);
-  if (const auto top_k = fields.integer("top_k", -1, kMostInt32)) {
+  if (const auto top_k = fields.integer("top_k", -1, kMaxInt32)) {
     sampling.top_k = std::max<int64_t>(*top_k, 0);
   }
   if (const Json* seed = fields.take("seed")) {
@@ -142,7 +142,7 @@ CompletionOptions completion_options_of(Fields& fields, const SamplingOptions& d
   CompletionOptions options{.sampling = sampling_of(fields, defaults)};
   for (const std::string_view key : {"max_tokens", "max_completion_tokens"}) {
     const auto most = fields.integer(key, 0, std::numeric_limits<int64_t>::max());
-    if (most) options.max_tokens = std::min(*most, kMostInt32);
+    if (most) options.max_tokens = std::min(*most, kMaxInt32);
   }
   if (const Json* stop = fields.take("stop")) {
     const Json list = stop->is_array() ? *stop : Json::array({*stop});

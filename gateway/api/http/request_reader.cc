@@ -15,9 +15,9 @@ namespace beast = boost::beast;
 // Keeps only the headers that matter here.
 class RequestReader::Parser final : public beast::http::basic_parser<true> {
  public:
-  explicit Parser(size_t most_body_bytes) : most_body_bytes_(most_body_bytes) {
+  explicit Parser(size_t max_body_bytes) : max_body_bytes_(max_body_bytes) {
     header_limit(kHeadBytes);
-    body_limit(most_body_bytes);
+    body_limit(max_body_bytes);
   }
 
   // The number of bytes used.
@@ -26,7 +26,7 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
     const size_t used = put(boost::asio::const_buffer(input.data(), input.size()), error);
     if (error == beast::http::error::body_limit) {
       throw Refusal(413, fmt::format("the request is larger than the limit of {}",
-                                     size_text(most_body_bytes_)));
+                                     size_text(max_body_bytes_)));
     }
     if (error && error != beast::http::error::need_more) {
       bad_input("the request is not valid HTTP: {}", error.message());
@@ -84,11 +84,11 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
   void on_chunk_header_impl(uint64_t /*size*/, Text /*extensions*/, Code& /*error*/) override {}
   void on_finish_impl(Code& /*error*/) override {}
 
-  size_t most_body_bytes_;
+  size_t max_body_bytes_;
 };
 
-RequestReader::RequestReader(size_t most_body_bytes)
-    : parser_(std::make_unique<Parser>(most_body_bytes)) {}
+RequestReader::RequestReader(size_t max_body_bytes)
+    : parser_(std::make_unique<Parser>(max_body_bytes)) {}
 
 RequestReader::~RequestReader() = default;
 

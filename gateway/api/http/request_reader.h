@@ -13,7 +13,7 @@ class RequestReader {
  public:
   static constexpr size_t kHeadBytes = size_t{32} << 10;
 
-  explicit RequestReader(size_t most_body_bytes);
+  explicit RequestReader(size_t max_body_bytes);
   ~RequestReader();
 
   // Each removes what it has used from `input`, and says whether its part is complete.

@@ -20,13 +20,13 @@ bool is_named(std::string_view name, std::string_view start) {
   return lower_case(name).starts_with(lower_case(start));
 }
 
-bool is_wanted(const Request& request, std::string_view name) {
+bool is_wanted(const CheckOptions& request, std::string_view name) {
   return request.only.empty() || std::ranges::any_of(request.only, [&](const std::string& start) {
            return is_named(name, start);
          });
 }
 
-std::vector<Check> wanted_checks(const Request& request, const TestLayers& layers) {
+std::vector<Check> wanted_checks(const CheckOptions& request, const TestLayers& layers) {
   std::vector<Check> checks;
   for (const auto list : {link_checks, value_checks, refusal_checks}) {
     for (Check& check : list(layers)) checks.push_back(std::move(check));
@@ -55,17 +55,17 @@ class LinkRun {
  public:
   LinkRun(const WorkerOptions& options, const TestLayers& layers,
           FunctionRef<void(const Result&)> report)
-      : candidate_(options),
+      : tested_(options),
         layers_(layers),
         report_(report),
-        link_(candidate_.attached() ? Transport::kGrpc : options.transport) {}
+        link_(tested_.attached() ? Transport::kGrpc : options.transport) {}
 
   // After shake_hands(). It is gRPC for a worker that offers nothing else.
   Transport link() const { return link_; }
 
   bool shake_hands() {
     try {
-      const LoneWorker& worker = candidate_.greet();
+      const LoneWorker& worker = tested_.greet();
       const WorkerClient::Description& offer = worker.description();
       link_ = worker.shares_memory() ? Transport::kSharedMemory : Transport::kGrpc;
       lends_ = worker.shares_memory() && offer.lend;
@@ -85,7 +85,7 @@ class LinkRun {
     if (!attempt(kLoad, [&] { check_load(); })) return;
     for (const Check& check : checks) {
       if (!applies(check.scope)) continue;
-      if (const std::string reason = candidate_.reason_to_stop(); !reason.empty()) {
+      if (const std::string reason = tested_.reason_to_stop(); !reason.empty()) {
         note(check.name, Verdict::kSkipped, reason);
       } else {
         attempt(check.name, [&] { run_check(check); });
@@ -95,15 +95,15 @@ class LinkRun {
 
   // After run(), if all went well. The timed layers are like one of the narrow ones.
   bool takes_timed_layers() {
-    return std::ranges::count(candidate_.accepted(layers_.narrow), "weights Q4_0",
-                              &TestLayer::check) > 0;
+    return std::ranges::count(tested_.accepted(layers_.narrow), "weights Q4_0", &TestLayer::check) >
+           0;
   }
 
  private:
   bool applies(Check::Scope scope) const {
     switch (scope) {
-      case Check::Scope::kStarted: return !candidate_.attached();
-      case Check::Scope::kAttached: return candidate_.attached();
+      case Check::Scope::kStarted: return !tested_.attached();
+      case Check::Scope::kAttached: return tested_.attached();
       case Check::Scope::kGrpc: return link_ == Transport::kGrpc;
       case Check::Scope::kSharedMemory: return link_ == Transport::kSharedMemory;
       case Check::Scope::kLending: return lends_;
@@ -113,23 +113,23 @@ class LinkRun {
 
   void check_load() {
     const Layers& group = layers_.narrow;
-    const size_t taken = candidate_.accepted(group).size();
+    const size_t taken = tested_.accepted(group).size();
     if (taken == 0) {
-      fail(ErrorCode::kUnavailable, "it refuses every layer; {}", candidate_.refusal(*group[0]));
+      fail(ErrorCode::kUnavailable, "it refuses every layer; {}", tested_.refusal(*group[0]));
     }
     note(kLoad, Verdict::kPassed, fmt::format("it takes {} of {} layers", taken, group.size()));
   }
 
   void run_check(const Check& check) {
-    const Layers& accepted = candidate_.accepted(*check.group);
+    const Layers& accepted = tested_.accepted(*check.group);
     Layers taken;
     Layers refused;
     for (const TestLayer* layer : *check.group) {
       if (check.by_name && layer->check != check.name) continue;
       (std::ranges::count(accepted, layer) > 0 ? taken : refused).push_back(layer);
     }
-    if (taken.empty()) return note(check.name, Verdict::kSkipped, candidate_.refusal(*refused[0]));
-    std::string detail = check.body(candidate_, taken);
+    if (taken.empty()) return note(check.name, Verdict::kSkipped, tested_.refusal(*refused[0]));
+    std::string detail = check.body(tested_, taken);
     if (check.by_name && !refused.empty()) {
       detail += fmt::format(", on the {} of {} layers that it takes", taken.size(),
                             taken.size() + refused.size());
@@ -151,7 +151,7 @@ class LinkRun {
     report_({std::string(name), link_, verdict, printable(detail)});
   }
 
-  Candidate candidate_;
+  TestedWorker tested_;
   const TestLayers& layers_;
   FunctionRef<void(const Result&)> report_;
   Transport link_;
@@ -161,7 +161,7 @@ class LinkRun {
 
 }  // namespace
 
-std::vector<Timing> check_worker(const Request& request, WorkerOptions options,
+std::vector<Timing> check_worker(const CheckOptions& request, WorkerOptions options,
                                  const std::filesystem::path& folder,
                                  FunctionRef<void(const Result&)> report) {
   options.cpu_workers = {request.worker};

@@ -11,7 +11,7 @@
 // Tests a CPU worker against the protocol, and times it; see docs/check-worker.md.
 namespace hearth::check {
 
-struct Request {
+struct CheckOptions {
   std::string worker;                      // A command or an address.
   std::optional<Transport> transport;      // If absent, each link that it offers.
   std::vector<std::string> only;           // If any, the checks whose names start with one of them.
@@ -30,7 +30,7 @@ struct Result {
 
 // Reports each result as it comes. A worker's faults are results and are not thrown. `options` has
 // the threads, and `folder` is an empty one for the weights.
-std::vector<Timing> check_worker(const Request& request, WorkerOptions options,
+std::vector<Timing> check_worker(const CheckOptions& request, WorkerOptions options,
                                  const std::filesystem::path& folder,
                                  FunctionRef<void(const Result&)> report);
 

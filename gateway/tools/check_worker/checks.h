@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "gateway/tools/check_worker/candidate.h"
+#include "gateway/tools/check_worker/tested_worker.h"
 
 namespace hearth::check {
 
@@ -14,7 +14,7 @@ struct Check {
 
   // Gets those of its layers that the worker accepts, at least one. Throws why it fails, or returns
   // what it saw.
-  using Body = std::function<std::string(Candidate& candidate, const Layers& layers)>;
+  using Body = std::function<std::string(TestedWorker& tested, const Layers& layers)>;
 
   std::string name;
   const Layers* group;
@@ -35,6 +35,6 @@ inline std::string tolerance_note(double share) {
 }
 
 // Has a worker with only this layer answer a good command.
-LoneWorker& prove_working(Candidate& candidate, const TestLayer& layer);
+LoneWorker& prove_working(TestedWorker& tested, const TestLayer& layer);
 
 }  // namespace hearth::check

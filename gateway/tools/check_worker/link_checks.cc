@@ -12,15 +12,15 @@ namespace hearth::check {
 namespace {
 
 // A step as a real one goes: each input arrives only after the output before it.
-std::string check_fences(Candidate& candidate, const Layers& layers) {
+std::string check_fences(TestedWorker& tested, const Layers& layers) {
   constexpr std::chrono::milliseconds kTimeToJumpTheFence(30);
-  LoneWorker& worker = candidate.hold(layers);
+  LoneWorker& worker = tested.hold(layers);
   const ColdChannel channel = worker.channel();
   std::vector<Trial> trials;
   std::vector<Command> commands;
   for (size_t place = 0; place < LoneWorker::kLongestStep; ++place) {
     Trial& trial = trials.emplace_back(*layers[place % layers.size()], place).add_mixed(place + 1);
-    commands.push_back(worker.cold_command(place, candidate.place_of(trial.layer()), trial.job()));
+    commands.push_back(worker.cold_command(place, tested.place_of(trial.layer()), trial.job()));
   }
   commands.back().flags |= Command::kPollFence;
   const uint32_t progress = channel.mailbox.progress.load();
@@ -118,16 +118,16 @@ double judge_piece(LoneWorker& worker, size_t place, const TestLayer& layer, siz
   return trial.judge();
 }
 
-std::string check_lending(Candidate& candidate, const Layers& layers) {
-  LoneWorker& worker = candidate.hold(layers);
+std::string check_lending(TestedWorker& tested, const Layers& layers) {
+  LoneWorker& worker = tested.hold(layers);
   double worst = 0;
   for (const TestLayer* layer : layers) {
     const size_t groups = group_bounds(layer->load.neurons).size() - 1;
     for (const size_t margin : {0, 1}) {
-      in_context(fmt::format("layer {}, groups {} to {}", candidate.place_of(*layer), margin,
+      in_context(fmt::format("layer {}, groups {} to {}", tested.place_of(*layer), margin,
                              groups - margin - 1),
                  [&] {
-                   worst = std::max(worst, judge_piece(worker, candidate.place_of(*layer), *layer,
+                   worst = std::max(worst, judge_piece(worker, tested.place_of(*layer), *layer,
                                                        margin, groups - 2 * margin));
                  });
     }
@@ -135,25 +135,24 @@ std::string check_lending(Candidate& candidate, const Layers& layers) {
   return tolerance_note(worst);
 }
 
-std::string check_exit(Candidate& candidate, const Layers& layers) {
-  if (candidate.hold(layers).exit()) return "it exits when its lifeline closes";
-  candidate.kill_from_now_on();
+std::string check_exit(TestedWorker& tested, const Layers& layers) {
+  if (tested.hold(layers).exit()) return "it exits when its lifeline closes";
+  tested.kill_from_now_on();
   fail(ErrorCode::kUnavailable, "it still ran {:g} s after HEARTH_LIFELINE_FD had closed",
-       candidate.options().timeout_seconds);
+       tested.options().timeout_seconds);
 }
 
-std::string check_second_gateway(Candidate& candidate, const Layers& layers) {
-  prove_working(candidate, *layers[0]);
-  LoneWorker second(candidate.options());
+std::string check_second_gateway(TestedWorker& tested, const Layers& layers) {
+  prove_working(tested, *layers[0]);
+  LoneWorker second(tested.options());
   try {
-    second.load(candidate.load_of({layers[0]}));
+    second.load(tested.load_of({layers[0]}));
   } catch (const Error& error) {
     if (second.fault() != LoneWorker::Fault::kReported) throw;
-    in_context("after it had refused a second gateway",
-               [&] { prove_working(candidate, *layers[0]); });
+    in_context("after it had refused a second gateway", [&] { prove_working(tested, *layers[0]); });
     return error.what();
   }
-  candidate.dismiss();
+  tested.dismiss();
   fail(ErrorCode::kUnavailable, "it let a second gateway load it while the first was using it");
 }
 

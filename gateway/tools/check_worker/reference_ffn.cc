@@ -165,7 +165,7 @@ ReferenceFfn::Comparison ReferenceFfn::compare(const AnsweredToken& token,
     result.values[neuron.position] = neuron.value;
     subtract_row(neuron.value, down_.row(neuron.position), result.excess);
   }
-  judgement.most_fired = neurons.size();
+  judgement.max_fired = neurons.size();
   judgement.size = norm_of(result.excess);
   for (size_t i = 0; i < token.output.size(); ++i) result.excess[i] += token.output[i];
 

@@ -41,7 +41,7 @@ struct Judgement {
   size_t worst_output = 0;  // Each output has a tolerance too. This one uses most of its own,
   double worst_share = 0;   // and that much.
   size_t least_fired = 0;
-  size_t most_fired = 0;
+  size_t max_fired = 0;
 
   bool passed() const { return error <= tolerance && worst_share <= 1; }
   double share_used() const { return error > 0 ? std::max(error / tolerance, worst_share) : 0; }

@@ -55,7 +55,7 @@ std::string refuse_shared(LoneWorker& worker, const BadCommand& bad, const FfnJo
   return words;
 }
 
-std::string refuse_command(Candidate& candidate, LoneWorker& worker, const TestLayer& layer,
+std::string refuse_command(TestedWorker& tested, LoneWorker& worker, const TestLayer& layer,
                            const Spoiler& spoil) {
   BadCommand bad{.input_values = 2 * layer.width()};
   spoil(bad, layer);
@@ -64,29 +64,29 @@ std::string refuse_command(Candidate& candidate, LoneWorker& worker, const TestL
   const std::array<Selection, 2> selections = {{{}, {bad.kind, bad.list}}};
   const FfnJob job{input, std::span(selections).first(bad.tokens), output};
   if (worker.shares_memory()) {
-    return refuse_shared(worker, bad, job, candidate.options().timeout_seconds);
+    return refuse_shared(worker, bad, job, tested.options().timeout_seconds);
   }
   return expect_refusal(worker, [&] { worker.run(bad.layer, job); });
 }
 
-std::string refuse_needless_threshold(Candidate& candidate, const Layers& layers) {
-  ColdLoad load = candidate.load_of({layers[0]});
+std::string refuse_needless_threshold(TestedWorker& tested, const Layers& layers) {
+  ColdLoad load = tested.load_of({layers[0]});
   load.layers[0].thresholding = {};
-  LoneWorker& worker = candidate.fresh();
+  LoneWorker& worker = tested.fresh();
   worker.load(std::move(load));
   Trial good(*layers[0]);
   in_context("a good command", [&] { worker.run(0, good.add_mixed(2).job()); });
-  return refuse_command(candidate, worker, *layers[0], [](BadCommand& bad, const TestLayer&) {
+  return refuse_command(tested, worker, *layers[0], [](BadCommand& bad, const TestLayer&) {
     bad.kind = Selection::Kind::kThreshold;
     bad.list.clear();
   });
 }
 
 Check::Body refuse_load(void (*spoil)(FfnSpec&)) {
-  return [spoil](Candidate& candidate, const Layers& layers) {
-    ColdLoad load = candidate.load_of({layers[0]});
+  return [spoil](TestedWorker& tested, const Layers& layers) {
+    ColdLoad load = tested.load_of({layers[0]});
     spoil(load.layers[0].ffn);
-    LoneWorker& worker = candidate.fresh();
+    LoneWorker& worker = tested.fresh();
     return expect_refusal(worker, [&] { worker.load(load); });
   };
 }
@@ -106,8 +106,8 @@ std::vector<Check> refusal_checks(const TestLayers& layers) {
   using enum Check::Scope;
   std::vector<Check> checks;
   const auto add = [&](std::string name, Check::Scope scope, const Spoiler& spoil) {
-    const auto body = [spoil](Candidate& candidate, const Layers& taken) {
-      return refuse_command(candidate, prove_working(candidate, *taken[0]), *taken[0], spoil);
+    const auto body = [spoil](TestedWorker& tested, const Layers& taken) {
+      return refuse_command(tested, prove_working(tested, *taken[0]), *taken[0], spoil);
     };
     checks.push_back({std::move(name), &layers.narrow, body, scope});
   };

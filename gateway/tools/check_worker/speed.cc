@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "common/base/arithmetic.h"
-#include "gateway/tools/check_worker/candidate.h"
+#include "gateway/tools/check_worker/tested_worker.h"
 
 namespace hearth::check {
 namespace {
@@ -87,7 +87,7 @@ class Round {
 // A speed means nothing if the work was not done. The bound leaves room for both workers'
 // rounding, which grows with a layer's largest value.
 void check_same_outputs(std::span<const float> outputs, std::span<const float> stock) {
-  constexpr double kMostDifference = 0.1;
+  constexpr double kMaxDifference = 0.1;
   double differences = 0;
   double squares = 0;
   for (size_t i = 0; i < stock.size(); ++i) {
@@ -95,7 +95,7 @@ void check_same_outputs(std::span<const float> outputs, std::span<const float> s
     squares += std::pow(stock[i], 2);
   }
   const double difference = std::sqrt(differences / squares);
-  if (difference <= kMostDifference) return;
+  if (difference <= kMaxDifference) return;
   fail(ErrorCode::kUnavailable, "at a width of {}, its output is {:.3g}% off the stock worker's",
        kTimedWidth, 100 * difference);
 }

@@ -80,7 +80,7 @@ FfnJob Trial::job() {
 }
 
 double Trial::judge() {
-  least_fired_ = most_fired_ = 0;
+  least_fired_ = max_fired_ = 0;
   double worst = 0;
   for (size_t token = 0; token < lists_.size(); ++token)
     worst = std::max(worst, judge_token(token));
@@ -106,7 +106,7 @@ double Trial::judge_token(size_t token) {
     const Judgement judgement = reading.judge(answered);
     if (!judgement.passed()) continue;
     least_fired_ += judgement.least_fired;
-    most_fired_ += judgement.most_fired;
+    max_fired_ += judgement.max_fired;
     return judgement.share_used();
   }
   const Judgement judgement = layer_.readings[0].judge(answered);

@@ -45,7 +45,7 @@ class Trial {
   // What the counters should say, after judge().
   uint64_t neurons_run() const;
   uint64_t least_fired() const { return least_fired_; }
-  uint64_t most_fired() const { return most_fired_; }
+  uint64_t max_fired() const { return max_fired_; }
 
  private:
   double judge_token(size_t token);
@@ -59,7 +59,7 @@ class Trial {
   float threshold_ = 0;
   bool no_skip_ = false;
   uint64_t least_fired_ = 0;
-  uint64_t most_fired_ = 0;
+  uint64_t max_fired_ = 0;
 };
 
 }  // namespace hearth::check

@@ -14,34 +14,34 @@ using enum Selection::Kind;
 // Puts commands for one layer to the worker, and judges the answers.
 class Exam {
  public:
-  Exam(Candidate& candidate, const TestLayer& layer) : candidate_(candidate), layer_(layer) {}
+  Exam(TestedWorker& tested, const TestLayer& layer) : tested_(tested), layer_(layer) {}
 
   const TestLayer& layer() const { return layer_; }
   double worst() const { return worst_; }
 
   // An empty one, with inputs of its own.
-  Trial trial() { return Trial(layer_, ++trials_ << 32 | candidate_.place_of(layer_)); }
+  Trial trial() { return Trial(layer_, ++trials_ << 32 | tested_.place_of(layer_)); }
 
   FfnStats ask(Trial& trial) {
-    const FfnStats stats = candidate_.run(trial);
+    const FfnStats stats = tested_.run(trial);
     worst_ = std::max(worst_, trial.judge());
     return stats;
   }
 
  private:
-  Candidate& candidate_;
+  TestedWorker& tested_;
   const TestLayer& layer_;
   uint64_t trials_ = 0;
   double worst_ = 0;
 };
 
 Check on_each_layer(std::string name, const Layers& group, void (*examine)(Exam&),
-                    size_t most_layers = SIZE_MAX) {
-  return {std::move(name), &group, [=, &group](Candidate& candidate, const Layers& layers) {
-            candidate.hold(candidate.accepted(group));
+                    size_t max_layers = SIZE_MAX) {
+  return {std::move(name), &group, [=, &group](TestedWorker& tested, const Layers& layers) {
+            tested.hold(tested.accepted(group));
             double worst = 0;
-            for (size_t i = 0; i < std::min(layers.size(), most_layers); ++i) {
-              Exam exam(candidate, *layers[i]);
+            for (size_t i = 0; i < std::min(layers.size(), max_layers); ++i) {
+              Exam exam(tested, *layers[i]);
               examine(exam);
               worst = std::max(worst, exam.worst());
             }
@@ -134,9 +134,9 @@ void examine_counters(Exam& exam) {
            stats.neurons_run, trial.neurons_run());
     }
     const uint64_t fired = stats.neurons_fired;
-    if (fired != 0 && (fired < trial.least_fired() || fired > trial.most_fired())) {
+    if (fired != 0 && (fired < trial.least_fired() || fired > trial.max_fired())) {
       fail(ErrorCode::kUnavailable, "{}: neurons_fired is {} instead of {} to {}",
-           trial.description(), fired, trial.least_fired(), trial.most_fired());
+           trial.description(), fired, trial.least_fired(), trial.max_fired());
     }
     return stats.bytes_read;
   };
@@ -157,11 +157,11 @@ void examine_largest(Exam& exam) {
 }
 
 // An empty layer gets no commands, but it has a number.
-std::string check_empty_layer(Candidate& candidate, const Layers& layers) {
+std::string check_empty_layer(TestedWorker& tested, const Layers& layers) {
   const TestLayer& layer = *layers[0];
-  ColdLoad load = candidate.load_of({&layer, &layer, &layer});
+  ColdLoad load = tested.load_of({&layer, &layer, &layer});
   load.layers[0] = load.layers[2] = {layer.load.ffn};
-  LoneWorker& worker = candidate.fresh();
+  LoneWorker& worker = tested.fresh();
   worker.load(std::move(load));
   Trial trial(layer);
   worker.run(1, trial.add(kAll).job());
@@ -178,10 +178,10 @@ void add_layer_checks(const Layers& group, std::vector<Check>& checks) {
 
 }  // namespace
 
-LoneWorker& prove_working(Candidate& candidate, const TestLayer& layer) {
-  LoneWorker& worker = candidate.hold({&layer});
+LoneWorker& prove_working(TestedWorker& tested, const TestLayer& layer) {
+  LoneWorker& worker = tested.hold({&layer});
   Trial trial(layer);
-  in_context("a good command", [&] { candidate.run(trial.add(kAll)); });
+  in_context("a good command", [&] { tested.run(trial.add(kAll)); });
   return worker;
 }
 

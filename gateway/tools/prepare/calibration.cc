@@ -178,7 +178,7 @@ size_t Calibration::fitted_positions() const {
 }
 
 size_t Calibration::first_observed() const {
-  return folder_.state.sizes.most_rank > 0 ? 0 : held_out().size();
+  return folder_.state.sizes.max_rank > 0 ? 0 : held_out().size();
 }
 
 Table Calibration::inputs(size_t layer, size_t first_passage, size_t end_passage) const {

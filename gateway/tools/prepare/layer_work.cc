@@ -15,12 +15,12 @@ size_t affordable_rank(const FfnSpec& ffn, size_t parameters_left, size_t layers
 }
 
 LayerFit fit_layer(const LayerBench& bench, size_t layer, const Calibration& calibration,
-                   size_t most_rank, const WorkFolder& folder) {
+                   size_t max_rank, const WorkFolder& folder) {
   const Table inputs = calibration.fit_inputs(layer);
   const Activity activity = bench.activity(inputs);
   LayerFit fit = fit_thresholds(bench.ffn(), activity, bench.down_norms(), bench.pool());
-  if (most_rank > 0) {
-    fit_predictor({bench, inputs, activity, calibration.held_out_inputs(layer), most_rank,
+  if (max_rank > 0) {
+    fit_predictor({bench, inputs, activity, calibration.held_out_inputs(layer), max_rank,
                    folder.path() / "hearth-predictor"},
                   fit);
   }
@@ -32,11 +32,11 @@ LayerFit fit_layer(const LayerBench& bench, size_t layer, const Calibration& cal
 std::vector<LayerFit> fit_layers(const Model& model, const Calibration& calibration,
                                  const WorkFolder& folder, size_t threads, WorkProgress& progress) {
   const size_t layers = model.layers.size();
-  const size_t most_rank = folder.state.sizes.most_rank;
+  const size_t max_rank = folder.state.sizes.max_rank;
   const double each = calibration.times().fitting / layers;
   auto parameters_left = static_cast<size_t>(kPredictorShare * model.parameters());
   ThreadPool pool(threads);
-  progress.begin(most_rank > 0 ? "fitting predictors and thresholds" : "fitting thresholds");
+  progress.begin(max_rank > 0 ? "fitting predictors and thresholds" : "fitting thresholds");
   std::vector<LayerFit> fits;
   for (size_t layer = 0; layer < layers; ++layer) {
     std::optional<LayerFit> fit = folder.read_fit(layer);
@@ -44,8 +44,7 @@ std::vector<LayerFit> fit_layers(const Model& model, const Calibration& calibrat
       progress.skip(each);
     } else {
       const FfnSpec& ffn = model.layers[layer].ffn;
-      const size_t rank =
-          std::min(most_rank, affordable_rank(ffn, parameters_left, layers - layer));
+      const size_t rank = std::min(max_rank, affordable_rank(ffn, parameters_left, layers - layer));
       folder.write_fit(layer, fit_layer(LayerBench(ffn, pool), layer, calibration, rank, folder));
       fit = folder.read_fit(layer);
       if (!fit)

@@ -66,14 +66,14 @@ Passage TokenizedText::passage(size_t first, size_t count) const {
 
 void check_calibration(const TokenizedText& text, std::string_view name) {
   constexpr size_t kRun = 16;  // Ordinary prose and code seldom repeat this many tokens.
-  constexpr size_t kLeastKinds = 20;
+  constexpr size_t kMinKinds = 20;
   const std::vector<int32_t>& tokens = text.tokens;
-  if (tokens.size() < kLeastCalibrationTokens) {
+  if (tokens.size() < kMinCalibrationTokens) {
     bad_input(
         "{} is too short to calibrate on: it has {} tokens, and at least {} are needed; give more "
         "text, or "
         "leave out --calibration",
-        name, tokens.size(), kLeastCalibrationTokens);
+        name, tokens.size(), kMinCalibrationTokens);
   }
   std::unordered_set<std::string_view> runs;
   const size_t count = tokens.size() / kRun;
@@ -88,7 +88,7 @@ void check_calibration(const TokenizedText& text, std::string_view name) {
     fresh += first_time && first % kRun == 0 ? 1 : 0;
   }
   const size_t kinds = std::set(tokens.begin(), tokens.end()).size();
-  if (2 * fresh < count || kinds < kLeastKinds) {
+  if (2 * fresh < count || kinds < kMinKinds) {
     bad_input(
         "{} is too repetitive to calibrate on: {}% of it repeats earlier text, and it has {} "
         "different "

@@ -10,7 +10,7 @@
 // Calibration text, as passages that each start a sequence.
 namespace hearth {
 
-inline constexpr size_t kLeastCalibrationTokens = 256;
+inline constexpr size_t kMinCalibrationTokens = 256;
 inline constexpr size_t kLongestPassage = 256;
 
 size_t count_tokens(std::span<const Passage> passages);

@@ -15,13 +15,13 @@
 namespace hearth {
 namespace {
 
-constexpr size_t kLeastContext = 16;
+constexpr size_t kMinContext = 16;
 
 // Room for a batch of passages, within a bound on the KV cache, and for one sequence of `length`.
 WorkerOptions for_passages(WorkerOptions workers, const Model& model, size_t length) {
   constexpr size_t kCacheBytes = size_t{1536} << 20;
-  if (length < kLeastContext) {
-    bad_input("a context of {} is too short to calibrate in; it takes {}", length, kLeastContext);
+  if (length < kMinContext) {
+    bad_input("a context of {} is too short to calibrate in; it takes {}", length, kMinContext);
   }
   workers.context = std::min(kLongestPassage, length);
   const size_t batch = std::clamp<size_t>(
@@ -129,7 +129,7 @@ Prepared prepare_profile(const Model& model, const TextModel& text, WorkerOption
   const std::vector<LayerFit> fits =
       fit_layers(model, calibration, folder, workers.threads, progress);
   for (const LayerFit& fit : fits) profile.layers.push_back(fit.profile);
-  if (model.positions.present() && folder.state.sizes.most_rank > 0 &&
+  if (model.positions.present() && folder.state.sizes.max_rank > 0 &&
       calibration.fitted_positions() < model.context_limit) {
     profile.fitted_positions = calibration.fitted_positions();
     log::warn("the text reached only position {}, so later tokens will run every neuron",

@@ -9,7 +9,7 @@ namespace hearth {
 namespace {
 
 constexpr size_t kRoundTokens = 8;
-constexpr size_t kLeastRounds = 3;
+constexpr size_t kMinRounds = 3;
 constexpr double kAmpleSeconds = 10;
 
 double median(std::vector<double> values) {
@@ -33,7 +33,7 @@ QualitySpeeds time_qualities(StepRunner& runner, const Plan& plan, const Passage
   const Stopwatch total;
   for (size_t first = kDensePositions, round = 0; first < passage.size();
        first += kRoundTokens, ++round) {
-    if (round >= kLeastRounds && total.seconds() > kAmpleSeconds) break;
+    if (round >= kMinRounds && total.seconds() > kAmpleSeconds) break;
     for (size_t turn = 0; turn < rates.size(); ++turn) {
       const size_t quality = (round + turn) % rates.size();
       rates[quality].push_back(

@@ -15,7 +15,7 @@
 namespace hearth {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkRates, token_seconds, products_per_second)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkSizes, tokens, held_out, probe_tokens, bands, most_rank)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkSizes, tokens, held_out, probe_tokens, bands, max_rank)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Divergence, mean, standard_error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Divergences, mean, kinds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Excerpt, passage, first, count, kind)

@@ -11,7 +11,7 @@
 namespace hearth {
 namespace {
 
-constexpr size_t kLeastDefaultTokens = 768;
+constexpr size_t kMinDefaultTokens = 768;
 
 // A threshold is one number a layer, and a predictor needs a covariance.
 constexpr size_t kAmpleForThresholds = 6144;
@@ -30,7 +30,7 @@ size_t ample_rank(const Model& model) {
 WorkSizes sizes_for(const Model& model, size_t tokens) {
   constexpr size_t kLogitBytes = size_t{512} << 20;  // The exact ones are kept in RAM.
   const bool predicts = gets_predictors(model);
-  WorkSizes sizes{.tokens = tokens, .most_rank = predicts ? ample_rank(model) : 0};
+  WorkSizes sizes{.tokens = tokens, .max_rank = predicts ? ample_rank(model) : 0};
   sizes.held_out = std::min(
       {predicts ? tokens / 3 : tokens * 2 / 3, size_t{4096}, kLogitBytes / 2 / model.vocabulary});
   // Probing takes as long as four passes over the held-out text.
@@ -56,12 +56,12 @@ WorkTimes::WorkTimes(const Model& model, const WorkSizes& sizes, const WorkRates
     const double matrices = ffn.gated() ? 2 : 1;
     return ffn.neurons() *
            (matrices * kReadWeight * ffn.width() +
-            std::min(tokens, LayerBench::most_tokens(ffn)) * (matrices * ffn.width() + 2 * kVisit));
+            std::min(tokens, LayerBench::max_tokens(ffn)) * (matrices * ffn.width() + 2 * kVisit));
   };
   const size_t fit_tokens = sizes.tokens - sizes.held_out;
   double fit = sample(fit_tokens);
-  if (sizes.most_rank > 0) {
-    const size_t rank = std::min(sizes.most_rank, ffn.width() / 2);
+  if (sizes.max_rank > 0) {
+    const size_t rank = std::min(sizes.max_rank, ffn.width() / 2);
     fit += low_rank_work(ffn.neurons(), ffn.width(), fit_tokens, rank) + 5 * sample(sizes.held_out);
   }
   const double layers = model.layers.size();
@@ -80,12 +80,12 @@ WorkSizes size_work(const Model& model, const WorkRates& rates, const WorkLimits
   };
   const auto within_time = [&](size_t tokens) {
     WorkSizes sizes = sizes_for(model, tokens);
-    while (sizes.most_rank > 256 && times(sizes).fitting > limits.seconds / 2)
-      sizes.most_rank = sizes.most_rank * 3 / 4;
+    while (sizes.max_rank > 256 && times(sizes).fitting > limits.seconds / 2)
+      sizes.max_rank = sizes.max_rank * 3 / 4;
     return sizes;
   };
   const size_t least =
-      std::max(kLeastDefaultTokens, gets_predictors(model) ? 2 * limits.positions : 0);
+      std::max(kMinDefaultTokens, gets_predictors(model) ? 2 * limits.positions : 0);
   const size_t ample = gets_predictors(model) ? kAmpleForPredictors : kAmpleForThresholds;
   WorkSizes sizes =
       within_time(std::min(limits.tokens.value_or(ample), limits.text_tokens.value_or(SIZE_MAX)));

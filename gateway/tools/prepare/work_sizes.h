@@ -19,10 +19,10 @@ struct WorkSizes {
   size_t held_out = 0;
   size_t probe_tokens = 0;  // Of the held-out text, for each sensitivity.
   size_t bands = 0;         // Of layers that get a sensitivity of their own.
-  size_t most_rank = 0;     // 0 for a model that gets no predictors.
+  size_t max_rank = 0;      // 0 for a model that gets no predictors.
 
   // Tokens whose FFN inputs go to disk: only predictors need the held-out ones.
-  size_t observed() const { return most_rank > 0 ? tokens : tokens - held_out; }
+  size_t observed() const { return max_rank > 0 ? tokens : tokens - held_out; }
 };
 
 // Predicted seconds.

@@ -248,8 +248,8 @@ auto attention_for(bool bundles, bool wide) {
 }
 
 size_t shares_for(const AttentionShape& shape, size_t tokens) {
-  constexpr size_t kMostShares = 64;
-  return std::clamp<size_t>(kAttentionTasks / (tokens * shape.heads), 1, kMostShares);
+  constexpr size_t kMaxShares = 64;
+  return std::clamp<size_t>(kAttentionTasks / (tokens * shape.heads), 1, kMaxShares);
 }
 
 }  // namespace

@@ -181,22 +181,22 @@ const std::byte* place_random_pages(const KvLayout& layout, WeightMemory& memory
 }
 
 TEST_P(KernelEdges, AQueryIsTheSameAmongAnyOthers) {
-  constexpr size_t kMost = AttentionTask::kMaxQueries;
+  constexpr size_t kMax = AttentionTask::kMaxQueries;
   constexpr std::array<uint32_t, 2> kPages = {0, 1};
-  constexpr std::array<size_t, kMost> kLengths = {3, 32, 33, 64};
+  constexpr std::array<size_t, kMax> kLengths = {3, 32, 33, 64};
   for (const KvType type : {KvType::kF16, KvType::kQ8}) {
     for (const size_t width : {2, 8, 18, 32, 50, 72, 126, 240, 256}) {
       const KvLayout layout{type, width};
-      const std::span<float> queries = memory.copy(random_values(kMost * width, 2));
+      const std::span<float> queries = memory.copy(random_values(kMax * width, 2));
       const std::span<float> out = memory.take<float>(queries.size());
       AttentionTask task{place_random_pages(layout, memory), layout.bytes(), kPages.data(), layout,
                          0.25F};
-      task.scores = memory.take<float>(kMost * 2 * kPageTokens).data();
+      task.scores = memory.take<float>(kMax * 2 * kPageTokens).data();
       std::vector<float> alone;
-      for (size_t bundle = 1; bundle <= kMost; ++bundle) {
+      for (size_t bundle = 1; bundle <= kMax; ++bundle) {
         std::ranges::fill(out, NAN);
-        for (size_t first = 0; first < kMost; first += bundle) {
-          task.count = std::min(bundle, kMost - first);
+        for (size_t first = 0; first < kMax; first += bundle) {
+          task.count = std::min(bundle, kMax - first);
           for (size_t q = first; q < first + task.count; ++q) {
             task.queries[q - first] = {&queries[q * width], kLengths[q], &out[q * width], q};
           }

@@ -64,24 +64,24 @@ TEST_F(TwoNodes, CoresAreNamedByListOrNode) {
   }
 }
 
-TEST(Seats, StartedWorkersTakeTheSetsInOrder) {
+TEST(CpuAssignments, StartedWorkersTakeTheSetsInOrder) {
   const WorkerOptions options{.cpu_workers = {"a", "unix:/b", "c"},
                               .threads = 8,
                               .gpu_threads = 3,
                               .cpu_threads = 2,
                               .cpu_cores = {{0}, {1}}};
   options.check_cpu_workers();
-  EXPECT_EQ(options.cpu_seat(0).cpus, CpuSet{0});
-  EXPECT_EQ(options.cpu_seat(1).cpus, CpuSet{});
-  EXPECT_EQ(options.cpu_seat(2).cpus, CpuSet{1});
+  EXPECT_EQ(options.cpu_assignment(0).cpus, CpuSet{0});
+  EXPECT_EQ(options.cpu_assignment(1).cpus, CpuSet{});
+  EXPECT_EQ(options.cpu_assignment(2).cpus, CpuSet{1});
   EXPECT_EQ(options.cpu_side().threads, 4);
-  EXPECT_EQ(options.gpu_seat().threads, 3);
+  EXPECT_EQ(options.gpu_assignment().threads, 3);
 }
 
-TEST(Seats, OneWorkerHasAllThreadsAndIsNotBound) {
-  const Seat seat = WorkerOptions{.threads = 5}.cpu_seat(0);
-  EXPECT_EQ(seat.threads, 5);
-  EXPECT_TRUE(seat.cpus.empty());
+TEST(CpuAssignments, OneWorkerHasAllThreadsAndIsNotBound) {
+  const CpuAssignment assignment = WorkerOptions{.threads = 5}.cpu_assignment(0);
+  EXPECT_EQ(assignment.threads, 5);
+  EXPECT_TRUE(assignment.cpus.empty());
 }
 
 TEST(Shares, FollowSpeedsThatDifferByMoreThanNoise) {

@@ -36,7 +36,7 @@ TEST(LiveTraces, AReaderThatFallsBehindGetsAnErrorAndTracingEnds) {
     LiveTrace trace(
         tracer, 1e9, [] { return false; }, nullptr);
     EXPECT_TRUE(tracer.wanted());
-    tracer.add(",{}", std::string(Tracer::kMostUnreadBytes, ' '));
+    tracer.add(",{}", std::string(Tracer::kMaxUnreadBytes, ' '));
     tracer.add(",{}", ",{}");
     EXPECT_TRUE(fails_with(ErrorCode::kExhausted, {"faster"}, [&] { trace.next(); }));
   }

@@ -47,7 +47,7 @@ struct Rig {
     const Generation::Update update = generation->wait({});
     EXPECT_EQ(update.tokens, continuation(prompt, 5));
     const size_t reused = prompt.size() - computed;
-    EXPECT_EQ(update.expense.cached_tokens, reused / kPageTokens * kPageTokens);
+    EXPECT_EQ(update.cost.cached_tokens, reused / kPageTokens * kPageTokens);
     return reused;
   }
 

@@ -1,4 +1,4 @@
-#include "gateway/tools/check_worker/candidate.h"
+#include "gateway/tools/check_worker/tested_worker.h"
 
 #include <algorithm>
 
@@ -8,14 +8,14 @@ namespace hearth::check {
 namespace {
 
 // Each one costs a whole timeout.
-constexpr size_t kMostStalls = 3;
+constexpr size_t kMaxStalls = 3;
 
 // No load or command here is long, so signs of progress excuse only this many timeouts.
 constexpr double kTimeoutsPerCall = 5;
 
 }  // namespace
 
-const LoneWorker& Candidate::greet() {
+const LoneWorker& TestedWorker::greet() {
   if (worker_ != nullptr && !used_) return *worker_;
   dismiss();
   lost_ = true;
@@ -25,13 +25,13 @@ const LoneWorker& Candidate::greet() {
   return *worker_;
 }
 
-LoneWorker& Candidate::fresh() {
+LoneWorker& TestedWorker::fresh() {
   greet();
   used_ = true;
   return *worker_;
 }
 
-LoneWorker& Candidate::hold(const Layers& layers) {
+LoneWorker& TestedWorker::hold(const Layers& layers) {
   if (held_ == layers && !worker_->spent()) return *worker_;
   size_t piece_bytes = 0;
   for (const TestLayer* layer : layers) {
@@ -43,7 +43,7 @@ LoneWorker& Candidate::hold(const Layers& layers) {
   return *worker_;
 }
 
-bool Candidate::takes(const Layers& layers) {
+bool TestedWorker::takes(const Layers& layers) {
   try {
     hold(layers);
     return true;
@@ -58,7 +58,7 @@ bool Candidate::takes(const Layers& layers) {
   }
 }
 
-const Layers& Candidate::accepted(const Layers& group) {
+const Layers& TestedWorker::accepted(const Layers& group) {
   const auto [found, is_new] = surveys_.try_emplace(&group, Survey{group});
   Survey& survey = found->second;
   try {
@@ -73,24 +73,24 @@ const Layers& Candidate::accepted(const Layers& group) {
   return survey.accepted;
 }
 
-ColdLoad Candidate::load_of(const Layers& layers) const {
+ColdLoad TestedWorker::load_of(const Layers& layers) const {
   ColdLoad load{.threads = options_.thread_count(), .max_tokens = kLargestBatch};
   for (const TestLayer* layer : layers) load.layers.push_back(layer->load);
   return load;
 }
 
-size_t Candidate::place_of(const TestLayer& layer) const {
+size_t TestedWorker::place_of(const TestLayer& layer) const {
   return std::ranges::find(held_.value(), &layer) - held_->begin();
 }
 
-FfnStats Candidate::run(Trial& trial) {
+FfnStats TestedWorker::run(Trial& trial) {
   FfnStats stats;
   in_context(trial.description(),
              [&] { stats = worker_->run(place_of(trial.layer()), trial.job()); });
   return stats;
 }
 
-void Candidate::dismiss() {
+void TestedWorker::dismiss() {
   if (worker_ == nullptr) return;
   if (has_stalled()) ++stalls_;
   if (kills_) worker_->abandon();
@@ -98,13 +98,13 @@ void Candidate::dismiss() {
   held_.reset();
 }
 
-std::string Candidate::reason_to_stop() const {
+std::string TestedWorker::reason_to_stop() const {
   if (lost_) return "it no longer answers";
-  if (stalls_ + (has_stalled() ? 1 : 0) < kMostStalls) return {};
-  return fmt::format("it stalled {} times", kMostStalls);
+  if (stalls_ + (has_stalled() ? 1 : 0) < kMaxStalls) return {};
+  return fmt::format("it stalled {} times", kMaxStalls);
 }
 
-bool Candidate::has_stalled() const {
+bool TestedWorker::has_stalled() const {
   return worker_ != nullptr && worker_->spent() && worker_->fault() == LoneWorker::Fault::kStalled;
 }
 

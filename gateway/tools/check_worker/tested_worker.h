@@ -12,12 +12,12 @@ namespace hearth::check {
 
 // The worker under test, on one link. Whenever it is spent or must hold other layers, it is started
 // or attached to again. Borrows the layers that it is given for good. Not thread-safe.
-class Candidate {
+class TestedWorker {
  public:
-  explicit Candidate(WorkerOptions options) : options_(std::move(options)) {}
-  Candidate(const Candidate&) = delete;
-  Candidate& operator=(const Candidate&) = delete;
-  ~Candidate() { dismiss(); }
+  explicit TestedWorker(WorkerOptions options) : options_(std::move(options)) {}
+  TestedWorker(const TestedWorker&) = delete;
+  TestedWorker& operator=(const TestedWorker&) = delete;
+  ~TestedWorker() { dismiss(); }
 
   const WorkerOptions& options() const { return options_; }
   bool attached() const { return is_worker_address(options_.cpu_workers.at(0)); }

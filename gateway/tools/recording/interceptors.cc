@@ -1,11 +1,12 @@
-#include "gateway/tools/recording/taps.h"
+#include "gateway/tools/recording/interceptors.h"
 
 namespace hearth {
 namespace {
 
-class RecordingTap final : public ColdTap {
+class RecordingInterceptor final : public ColdInterceptor {
  public:
-  explicit RecordingTap(std::shared_ptr<RecordingWriter> writer) : writer_(std::move(writer)) {}
+  explicit RecordingInterceptor(std::shared_ptr<RecordingWriter> writer)
+      : writer_(std::move(writer)) {}
 
   bool needs_workers() const override { return true; }
 
@@ -34,9 +35,9 @@ class RecordingTap final : public ColdTap {
   std::shared_ptr<RecordingWriter> writer_;
 };
 
-class PlaybackTap final : public ColdTap {
+class PlaybackInterceptor final : public ColdInterceptor {
  public:
-  explicit PlaybackTap(std::shared_ptr<const Recording> recording)
+  explicit PlaybackInterceptor(std::shared_ptr<const Recording> recording)
       : recording_(std::move(recording)) {}
 
   bool needs_workers() const override { return false; }
@@ -68,12 +69,14 @@ class PlaybackTap final : public ColdTap {
 
 }  // namespace
 
-std::shared_ptr<ColdTap> make_recording_tap(std::shared_ptr<RecordingWriter> writer) {
-  return std::make_shared<RecordingTap>(std::move(writer));
+std::shared_ptr<ColdInterceptor> make_recording_interceptor(
+    std::shared_ptr<RecordingWriter> writer) {
+  return std::make_shared<RecordingInterceptor>(std::move(writer));
 }
 
-std::shared_ptr<ColdTap> make_playback_tap(std::shared_ptr<const Recording> recording) {
-  return std::make_shared<PlaybackTap>(std::move(recording));
+std::shared_ptr<ColdInterceptor> make_playback_interceptor(
+    std::shared_ptr<const Recording> recording) {
+  return std::make_shared<PlaybackInterceptor>(std::move(recording));
 }
 
 }  // namespace hearth
