@@ -30,7 +30,7 @@ void write_logprobs(const TokenLogprobs& logprobs, const Tokenizer& tokenizer,
 }
 
 std::string quality_of(const ServedModel& model) {
-  return std::string(info(model.loaded.plan().options.quality).name);
+  return std::string(info(model.loaded.plan().options.model.quality).name);
 }
 
 void write_histogram(const Histogram& histogram, v1::Histogram& message) {

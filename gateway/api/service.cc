@@ -125,7 +125,7 @@ std::unique_ptr<LiveTrace> Service::begin_trace(double seconds) {
     bad_field("seconds", "seconds is {}; it must be above 0 and at most {}", seconds,
               LiveTrace::kMaxSeconds);
   }
-  Tracer& tracer = *model().loaded.plan().options.tracer;
+  Tracer& tracer = *model().loaded.plan().options.instruments.tracer;
   std::shared_ptr<void> ticket = take_ticket(traces_, LiveTrace::kMaxAtOnce);
   if (!ticket) {
     fail(ErrorCode::kExhausted, "{} traces are being taken already; try again later",

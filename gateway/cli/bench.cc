@@ -11,7 +11,7 @@ void print_report(const CommonArguments& common, const BenchReport& report) {
   print(common.json ? report.json() : report.text());
 }
 
-void fit_context(WorkerOptions& options, const BenchWork& work) {
+void fit_context(PlanOptions& options, const BenchWork& work) {
   options.sequences = work.sequences;
   if (options.context == 0) options.context = work.context();
   if (options.context < work.context()) {
@@ -34,46 +34,49 @@ BenchResult run_loaded(LoadedModel& model, const BenchWork& work) {
 void bench_both_sides(const CommonArguments& common, const BenchArguments& arguments) {
   const auto writer =
       arguments.record ? std::make_shared<RecordingWriter>(*arguments.record) : nullptr;
-  WorkerOptions options = locate_either(common);
-  fit_context(options, arguments.work);
-  if (writer) options.interceptor = make_recording_interceptor(writer);
-  const Model opened = open_model(options.source);
+  LoadOptions options = locate_either(common);
+  fit_context(options.plan, arguments.work);
+  if (writer) options.instruments.interceptor = make_recording_interceptor(writer);
+  const Model opened = open_model(options.model.source);
   choose_profile(
       {common.profile.file, arguments.no_skip ? Quality::kExact : common.profile.quality}, opened,
-      options);
-  const double bandwidth = measure_bandwidth(options.thread_count());  // While RAM is still free.
+      options.model, options.launch.thread_count());
+  const double bandwidth =
+      measure_bandwidth(options.launch.thread_count());  // While RAM is still free.
 
   LoadedModel model(options, opened, bench_engine(arguments.no_skip));
   const Plan& plan = model.plan();
   const BenchResult result = run_loaded(model, arguments.work);
   if (writer) {
     writer->finish({identify_model(opened, options), arguments.work, arguments.no_skip,
-                    options.sparse_prompt, options.quality, options.kv_type, options.context,
-                    plan.split, plan.options.cpu_shares, identify_placement(plan.placement),
-                    result.steps});
+                    options.model.sparse_prompt, options.model.quality, options.plan.kv_type,
+                    options.plan.context, plan.split, plan.cpu_shares,
+                    identify_placement(plan.placement), result.steps});
   }
   print_report(common, {plan, arguments.work, result, bandwidth});
 }
 
 // Makes the options those of the recorded run, but for the workers, their cores and their link.
 Model open_as_recorded(const CommonArguments& common, const RecordedRun& run,
-                       WorkerOptions& options) {
-  options.context = run.context;
-  fit_context(options, run.work);
-  options.sparse_prompt = run.sparse_prompt;
-  options.kv_type = run.kv_type;
-  options.fixed_split = std::make_shared<DeviceSplit>(run.split);
-  options.cpu_shares = run.cpu_shares;
-  if (options.cpu_worker_count() != run.cpu_shares.size()) {
+                       LoadOptions& options) {
+  options.plan.context = run.context;
+  fit_context(options.plan, run.work);
+  options.model.sparse_prompt = run.sparse_prompt;
+  options.plan.kv_type = run.kv_type;
+  options.instruments.fixed_split = std::make_shared<DeviceSplit>(run.split);
+  options.plan.cpu_shares = run.cpu_shares;
+  options.launch.stock_workers = std::max<size_t>(1, run.cpu_shares.size());
+  if (options.launch.cpu_worker_count() != run.cpu_shares.size()) {
     bad_input("the recording is of {} CPU workers, but {} are given", run.cpu_shares.size(),
-              options.cpu_worker_count());
+              options.launch.cpu_worker_count());
   }
   options.check_cpu_workers();
-  Model model = open_model(options.source);
+  Model model = open_model(options.model.source);
   if (identify_model(model, options) != run.model) {
     bad_input("the recording is of another model, or another --quant");
   }
-  choose_profile({common.profile.file, run.quality}, model, options);
+  choose_profile({common.profile.file, run.quality}, model, options.model,
+                 options.launch.thread_count());
   return model;
 }
 
@@ -88,9 +91,9 @@ void bench_one_side(const CommonArguments& common, const BenchArguments& argumen
   const RecordedRun& run = recording->run();
   if (arguments.only == Side::kCpu && common.trace)
     bad_input("--only cpu runs no steps for --trace to show");
-  WorkerOptions options = locate_either(common);
+  LoadOptions options = locate_either(common);
   const Model opened = open_as_recorded(common, run, options);
-  const double bandwidth = measure_bandwidth(options.thread_count());
+  const double bandwidth = measure_bandwidth(options.launch.thread_count());
 
   if (arguments.only == Side::kCpu) {
     const Plan plan =
@@ -105,11 +108,11 @@ void bench_one_side(const CommonArguments& common, const BenchArguments& argumen
     return print_report(common, {plan, run.work, result, bandwidth, Side::kCpu, difference});
   }
   const bool on_cuda = run.split.first_gpu_layer < run.split.layers.size();
-  if (options.device == (on_cuda ? DeviceKind::kHost : DeviceKind::kCuda)) {
+  if (options.plan.device == (on_cuda ? DeviceKind::kHost : DeviceKind::kCuda)) {
     bad_input("the recording is of --device {}", on_cuda ? "cuda" : "host");
   }
-  options.device = on_cuda ? DeviceKind::kCuda : DeviceKind::kHost;
-  options.interceptor = make_playback_interceptor(recording);
+  options.plan.device = on_cuda ? DeviceKind::kCuda : DeviceKind::kHost;
+  options.instruments.interceptor = make_playback_interceptor(recording);
   LoadedModel model(options, opened, bench_engine(run.no_skip));
   check_placement(model.plan(), run);
   print_report(common,

@@ -56,8 +56,8 @@ std::string BenchReport::json() const {
                 ram_bytes_per_token(decode) * decode.tokens_per_second() / ram_bandwidth},
                {"bandwidth_bytes_per_s", ram_bandwidth},
                {"model_bytes", plan.model.loaded_bytes()},
-               {"threads", plan.options.threads},
-               {"random_weights", !plan.options.source.synthetic_shape.empty()}});
+               {"threads", plan.threads},
+               {"random_weights", !plan.options.model.source.synthetic_shape.empty()}});
   add_breakdown(json, "prefill_",
                 work.prompt_tokens > 0 ? breakdown_of(*this, prefill) : Breakdown());
   add_breakdown(json, "", decode.tokens > 0 ? breakdown_of(*this, decode) : Breakdown());
@@ -68,7 +68,7 @@ std::string BenchReport::json() const {
 
 std::string BenchReport::text() const {
   const auto& [prefill, decode, steps] = result;
-  std::string text = plan.options.source.synthetic_shape.empty() ? "" : "weights  random\n";
+  std::string text = plan.options.model.source.synthetic_shape.empty() ? "" : "weights  random\n";
   if (only == Side::kGpu) text += "alone    the GPU worker, with recorded answers\n";
   if (only == Side::kCpu) {
     text +=

@@ -69,7 +69,7 @@ void check_worker_command(const CommonArguments& common, const check::CheckOptio
         fmt::format("{:<6} {:<4} {:<28} {}\n", kMarks[verdict], link, result.name, result.detail));
   };
   const std::vector<check::Timing> timings =
-      check::check_worker(request, common.workers, folder.path(), report);
+      check::check_worker(request, common.load.launch, folder.path(), report);
 
   const auto [passed, failed, skipped] = counts;
   if (common.json) {

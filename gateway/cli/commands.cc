@@ -9,9 +9,9 @@
 
 namespace hearth {
 
-WorkerOptions locate_model(const CommonArguments& common) {
-  common.workers.check_cpu_workers();
-  WorkerOptions options = common.workers;
+LoadOptions locate_model(const CommonArguments& common) {
+  common.load.check_cpu_workers();
+  LoadOptions options = common.load;
   HubOptions hub = HubOptions::from_environment();
   hub.check_config = check_model_config;
   hub.check_gguf = [](const RemoteFile& file) {
@@ -19,20 +19,20 @@ WorkerOptions locate_model(const CommonArguments& common) {
     check_gguf_header(header);
     load_text_model(header);
   };
-  options.source.path = resolve_model(common.model, hub);
+  options.model.source.path = resolve_model(common.model, hub);
   return options;
 }
 
-WorkerOptions locate_either(const CommonArguments& common) {
-  const bool synthetic = !common.workers.source.synthetic_shape.empty();
+LoadOptions locate_either(const CommonArguments& common) {
+  const bool synthetic = !common.load.model.source.synthetic_shape.empty();
   if (synthetic != common.model.empty()) bad_input("give either MODEL or --synthetic SHAPE");
-  common.workers.check_cpu_workers();
-  return synthetic ? common.workers : locate_model(common);
+  common.load.check_cpu_workers();
+  return synthetic ? common.load : locate_model(common);
 }
 
-Model open_with_profile(const CommonArguments& common, WorkerOptions& options) {
-  Model model = open_model(options.source);
-  choose_profile(common.profile, model, options);
+Model open_with_profile(const CommonArguments& common, LoadOptions& options) {
+  Model model = open_model(options.model.source);
+  choose_profile(common.profile, model, options.model, options.launch.thread_count());
   return model;
 }
 

@@ -18,7 +18,7 @@ struct CommonArguments {
   std::string model;                         // As typed: a path or a hub name.
   std::optional<std::string> chat_template;  // The name of a file.
   std::optional<std::string> trace;          // Likewise.
-  WorkerOptions workers;
+  LoadOptions load;
   ProfileRequest profile;
   SamplingFlags sampling;
   bool json = false;
@@ -84,13 +84,13 @@ void check_worker_command(const CommonArguments& common, const check::CheckOptio
 // What the subcommands share.
 
 // The worker options, with the model found on disk or downloaded.
-WorkerOptions locate_model(const CommonArguments& common);
+LoadOptions locate_model(const CommonArguments& common);
 
 // The same for a command that also takes --synthetic.
-WorkerOptions locate_either(const CommonArguments& common);
+LoadOptions locate_either(const CommonArguments& common);
 
 // Opens the model that locate_model() found, and adds its profile to the options.
-Model open_with_profile(const CommonArguments& common, WorkerOptions& options);
+Model open_with_profile(const CommonArguments& common, LoadOptions& options);
 
 // The flags come first, then the model's own settings, then Hearth's.
 SamplingOptions choose_sampling(const CommonArguments& common, const ModelSource& source,

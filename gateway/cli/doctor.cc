@@ -10,7 +10,7 @@ void doctor_command(const CommonArguments& common) {
   Json findings = Json::array();
   size_t passed = 0;
   size_t failed = 0;
-  run_doctor(common.workers, [&](const Finding& finding) {
+  run_doctor(common.load, [&](const Finding& finding) {
     passed += finding.verdict == Verdict::kPassed ? 1 : 0;
     failed += finding.verdict == Verdict::kFailed ? 1 : 0;
     const char* verdict = finding.verdict == Verdict::kPassed   ? "ok"

@@ -35,17 +35,20 @@ std::string share_text(double share) {
 
 void eval_command(const CommonArguments& common, const EvalArguments& arguments) {
   const std::string words = read_text_argument(arguments.text_file);
-  WorkerOptions options = locate_model(common);
+  LoadOptions options = locate_model(common);
   const Model model = open_with_profile(common, options);
-  if (options.profile && !common.profile.quality && options.quality == Quality::kExact) {
+  if (options.model.profile && !common.profile.quality &&
+      options.model.quality == Quality::kExact) {
     log::info(
         "this model runs `exact` by default; --quality balanced or fast measures its profile");
   }
-  if (options.context == 0) options.context = std::min(kDefaultWindow, model.context_limit);
-  options.sequences = 2;
-  const TokenizedText text(load_text_model(options.source.path).tokenizer, words, model.vocabulary);
+  if (options.plan.context == 0)
+    options.plan.context = std::min(kDefaultWindow, model.context_limit);
+  options.plan.sequences = 2;
+  const TokenizedText text(load_text_model(options.model.source.path).tokenizer, words,
+                           model.vocabulary);
   const std::vector<Passage> windows =
-      cut_windows(text, arguments.tokens, options.context_for(model));
+      cut_windows(text, arguments.tokens, options.plan.context_for(model));
   if (windows.empty())
     bad_input("{} is too short: it has no token to predict", arguments.text_file);
 
@@ -73,7 +76,7 @@ void eval_command(const CommonArguments& common, const EvalArguments& arguments)
                  {"random_load_share", hot_share}});
     return print(json.dump() + "\n");
   }
-  const QualityInfo& quality = info(options.quality);
+  const QualityInfo& quality = info(options.model.quality);
   print(fmt::format("quality     {}, over {} tokens\n", quality.name, result.tokens));
   print(fmt::format("mean KL     {:.4f}, of a budget of {}\n", result.mean_kl, quality.kl_budget));
   print(fmt::format("perplexity  {:.3f}, and {:.3f} for exact\n", result.perplexity,

@@ -11,9 +11,9 @@
 #include "common/base/log.h"
 #include "common/link/grpc_log.h"
 #include "gateway/cli/commands.h"
+#include "gateway/cli/engine_options.h"
 #include "gateway/cli/options.h"
 #include "gateway/cli/trace_file.h"
-#include "gateway/cli/worker_options.h"
 #include "gateway/tools/prepare/passages.h"
 
 namespace hearth {
@@ -64,7 +64,7 @@ void add_prompt(CLI::App& app, PromptArguments& prompt) {
 }
 
 void add_synthetic(CLI::App& app, CommonArguments& common) {
-  app.add_option("--synthetic", common.workers.source.synthetic_shape,
+  app.add_option("--synthetic", common.load.model.source.synthetic_shape,
                  "Random weights in place of MODEL: tiny, 1b, 7b, 8b, 13b, 70b, opt-6.7b, opt-30b "
                  "or opt-175b");
 }
@@ -208,7 +208,7 @@ void add_prepare(CLI::App& parent, Arguments& arguments) {
            "Where to write the profile (default: the cache, where it is found again)");
   app.add_flag("--if-missing", prepare.if_missing, "Keep a usable profile that is there already");
   add_json(app, arguments.common);
-  add_load_options(app, arguments.common.workers);
+  add_load_options(app, arguments.common.load);
   add_trace(app, arguments.common);
   app.callback(
       [&] { run_traced(arguments.common, [&] { prepare_command(arguments.common, prepare); }); });
@@ -250,7 +250,7 @@ void add_doctor(CLI::App& parent, Arguments& arguments) {
   CLI::App& app =
       *parent.add_subcommand("doctor", "Report the hardware, and check and time the GPU");
   add_json(app, arguments.common);
-  add_worker_options(app, arguments.common.workers);
+  add_worker_options(app, arguments.common.load);
   app.callback([&] { doctor_command(arguments.common); });
 }
 
@@ -275,7 +275,7 @@ void add_check_worker(CLI::App& parent, Arguments& arguments) {
       ->type_name("SIZE");
   add_number(app, "--worker-timeout", request.timeout_seconds, 0.0, 86400.0,
              "Seconds without progress that count as a stall; 0 for none (default 20)");
-  add_number<size_t>(app, "-t,--threads", arguments.common.workers.threads, 1,
+  add_number<size_t>(app, "-t,--threads", arguments.common.load.launch.threads, 1,
                      ThreadPool::kMaxThreads, "Threads (default: the usable performance cores)");
   add_json(app, arguments.common);
   app.callback([&] { check_worker_command(arguments.common, request); });

@@ -14,40 +14,40 @@ struct Setting {
 };
 
 // A named card, or else this machine's, or else one that is known only by its budget.
-Setting find_setting(const PlanArguments& arguments, const WorkerOptions& options,
+Setting find_setting(const PlanArguments& arguments, const LoadOptions& options,
                      const Model& model) {
-  Setting setting{{.lend = std::vector<bool>(options.cpu_worker_count(), true)}, "no GPU"};
+  Setting setting{{.lend = std::vector<bool>(options.launch.cpu_worker_count(), true)}, "no GPU"};
   std::optional<Card>& card = setting.hardware.card;
   const bool imagined = arguments.card || arguments.gpu_gb_per_s;
-  if (imagined && options.device == DeviceKind::kHost)
+  if (imagined && options.plan.device == DeviceKind::kHost)
     bad_input("--device host leaves no GPU to plan for");
   std::string_view source = "measured";
-  if (!imagined && options.device != DeviceKind::kHost) {
-    WorkerOptions only_gpu = options;
+  if (!imagined && options.plan.device != DeviceKind::kHost) {
+    LaunchOptions only_gpu = options.launch;
     only_gpu.cpu_workers.clear();
     only_gpu.cpu_cores.clear();
-    only_gpu.cpu_shares.clear();
-    card = WorkerGroup(only_gpu, {}).survey(&model).card;
+    only_gpu.stock_workers = 1;
+    card = WorkerGroup(only_gpu, {}, {}).survey(options.plan, &model).card;
   }
-  if (imagined || (!card && options.vram_budget && options.device != DeviceKind::kHost)) {
+  if (imagined || (!card && options.plan.vram_budget && options.plan.device != DeviceKind::kHost)) {
     card = Card::of(find_card(arguments.card.value_or(std::string(kTypicalCard))));
     source = arguments.card ? "from a table" : "assumed, as for an rtx3060";
     if (!arguments.card) card->name = "GPU";
     // A budget is taken as it is given: it says how large the imagined card is.
-    if (options.vram_budget)
-      card->free_bytes = card->total_bytes = *options.vram_budget + (size_t{1} << 30);
+    if (options.plan.vram_budget)
+      card->free_bytes = card->total_bytes = *options.plan.vram_budget + (size_t{1} << 30);
   }
   if (arguments.gpu_gb_per_s) {
     card->speed = *arguments.gpu_gb_per_s * 1e9 * Speeds::kShareOfPeak;
     source = "given";
   }
   if (card) {
-    setting.description =
-        fmt::format("{} with a budget of {}, at {:.0f} GB/s in the kernels (bandwidth {})",
-                    card->name, size_text(*usable_vram(options, card)), card->speed / 1e9, source);
+    setting.description = fmt::format(
+        "{} with a budget of {}, at {:.0f} GB/s in the kernels (bandwidth {})", card->name,
+        size_text(*usable_vram(options.plan, card)), card->speed / 1e9, source);
   }
-  setting.hardware.cpu_speed =
-      arguments.cpu_gb_per_s ? *arguments.cpu_gb_per_s * 1e9 : measure_cpu_side(model, options);
+  setting.hardware.cpu_speed = arguments.cpu_gb_per_s ? *arguments.cpu_gb_per_s * 1e9
+                                                      : measure_cpu_side(model, options.launch);
   setting.description += fmt::format("; CPU at {:.1f} GB/s ({})", *setting.hardware.cpu_speed / 1e9,
                                      arguments.cpu_gb_per_s ? "given" : "measured");
   return setting;
@@ -67,7 +67,7 @@ Json plan_as_json(const PlanReport& report) {
        {"ram_bytes", plan.ram_bytes},
        {"cpu_bytes_per_s", report.speeds.cpu},
        {"gpu_bytes_per_s", plan.uses_cuda() ? report.speeds.gpu : 0},
-       {"profiled", plan.options.has_rates()}});
+       {"profiled", plan.options.model.has_rates()}});
   return json;
 }
 
@@ -75,9 +75,9 @@ std::string plan_as_text(const PlanReport& report) {
   const Plan& plan = report.plan;
   const double hot_share = 100.0 * plan.hot_neurons() / plan.model.neurons();
   std::string text = fmt::format("hardware   {}\nquality    {}{}\n", report.hardware,
-                                 info(plan.options.quality).name,
-                                 plan.options.has_rates() ? ""
-                                 : plan.options.quality == Quality::kExact
+                                 info(plan.options.model.quality).name,
+                                 plan.options.model.has_rates() ? ""
+                                 : plan.options.model.quality == Quality::kExact
                                      ? "; with no profile, every neuron counts as read"
                                      : "; with no profile, the predictors' rates are assumed");
   if (plan.uses_cuda()) {
@@ -110,14 +110,15 @@ std::string plan_as_text(const PlanReport& report) {
 void plan_command(const CommonArguments& common, const PlanArguments& arguments) {
   if (arguments.card) find_card(*arguments.card);  // Before any download.
   if (arguments.html_file) check_writable(*arguments.html_file);
-  WorkerOptions options = locate_either(common);
+  LoadOptions options = locate_either(common);
   const Model model = open_with_profile(common, options);
   const Setting setting = find_setting(arguments, options, model);
   PlanReport report =
       make_plan_report(options, model, setting.hardware, arguments.html_file.has_value());
   report.hardware = setting.description;
-  report.model_name =
-      common.model.empty() ? "the " + options.source.synthetic_shape + " shape" : common.model;
+  report.model_name = common.model.empty()
+                          ? "the " + options.model.source.synthetic_shape + " shape"
+                          : common.model;
   if (arguments.html_file) write_file_atomically(*arguments.html_file, plan_page(report));
   print(common.json ? plan_as_json(report).dump() + "\n" : plan_as_text(report));
 }

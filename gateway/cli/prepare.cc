@@ -39,11 +39,11 @@ void prepare_command(const CommonArguments& common, PrepareOptions options) {
   if (!options.calibration_name.empty())
     options.calibration = read_text_argument(options.calibration_name);
   const std::optional<ChatTemplateFile> chat_template = read_chat_template_file(common);
-  const WorkerOptions workers = locate_model(common);
-  const Model model = open_model(workers.source);
-  const TextModel text_model = load_text_model(workers.source.path, chat_template);
+  const LoadOptions load = locate_model(common);
+  const Model model = open_model(load.model.source);
+  const TextModel text_model = load_text_model(load.model.source.path, chat_template);
   text_model.chat.warn_of_fault();
-  const auto [path, profile, speeds] = prepare_profile(model, text_model, workers, options);
+  const auto [path, profile, speeds] = prepare_profile(model, text_model, load, options);
 
   std::vector<size_t> ranks;
   size_t parameters = 0;

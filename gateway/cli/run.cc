@@ -98,19 +98,19 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
   // All that can be refused is checked before the load, which may take minutes.
   const std::optional<std::string> words = read_prompt(arguments.prompt);
   const std::optional<ChatTemplateFile> chat_template = read_chat_template_file(common);
-  WorkerOptions options = locate_model(common);
+  LoadOptions options = locate_model(common);
   const Model opened = open_with_profile(common, options);
-  const TextModel text = load_text_model(options.source.path, chat_template);
+  const TextModel text = load_text_model(options.model.source.path, chat_template);
   Dialogue conversation(text, arguments);
   // In a chat, a trial turn finds a template that cannot be rendered.
   const auto encode = [&](const Prompt& prompt) {
-    return encode_prompt(prompt, text, {opened.vocabulary, options.context_for(opened)});
+    return encode_prompt(prompt, text, {opened.vocabulary, options.plan.context_for(opened)});
   };
   const std::vector<TokenId> first = encode(conversation.prompt_for(words.value_or("?")));
   text.chat.warn_of_fault();
   CompletionOptions completion = arguments.completion;
   completion.is_chat = conversation.is_chat();
-  completion.sampling = choose_sampling(common, options.source, opened);
+  completion.sampling = choose_sampling(common, options.model.source, opened);
   completion.sampling.seed = arguments.seed;
 
   LoadedModel model(options, opened, {.policy = {.reuses_prefixes = true}});
@@ -130,11 +130,11 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
   log::info("prompt: {} tokens at {:.1f} tokens/s; answer: {} tokens at {:.1f} tokens/s",
             stats.prefill.tokens, stats.prefill.tokens_per_second(), stats.generated_tokens,
             stats.decode.tokens_per_second());
-  if (options.quality == Quality::kExact || stats.decode.tokens == 0) return;
+  if (options.model.quality == Quality::kExact || stats.decode.tokens == 0) return;
   if (!all_report(stats.decode.workers, &FfnStats::bytes_read)) return;
   log::info("decoding read {:.0f}% of the FFN's bytes, at quality {}",
             100.0 * stats.decode.ffn_bytes_read / stats.decode.tokens / whole_ffn_bytes(opened),
-            info(options.quality).name);
+            info(options.model.quality).name);
 }
 
 }  // namespace hearth

@@ -46,7 +46,7 @@ Access read_access(const ServeArguments& arguments) {
 }
 
 const std::string& name_of_model(const CommonArguments& common) {
-  const std::string& shape = common.workers.source.synthetic_shape;
+  const std::string& shape = common.load.model.source.synthetic_shape;
   return shape.empty() ? common.model : shape;
 }
 
@@ -55,12 +55,12 @@ std::unique_ptr<ServedModel> load_served_model(const CommonArguments& common,
                                                const ServeArguments& arguments,
                                                StopSignals& signals) {
   const std::optional<ChatTemplateFile> chat_template = read_chat_template_file(common);
-  WorkerOptions options = locate_either(common);
-  options.sequences = arguments.parallel;
-  options.kv_tokens = arguments.kv_tokens;
+  LoadOptions options = locate_either(common);
+  options.plan.sequences = arguments.parallel;
+  options.plan.kv_tokens = arguments.kv_tokens;
   const Model opened = open_with_profile(common, options);
-  const std::string& shape = options.source.synthetic_shape;
-  TextModel text = shape.empty() ? load_text_model(options.source.path, chat_template)
+  const std::string& shape = options.model.source.synthetic_shape;
+  TextModel text = shape.empty() ? load_text_model(options.model.source.path, chat_template)
                                  : make_bytewise_text_model();
   text.chat.warn_of_fault();
 
@@ -70,9 +70,10 @@ std::unique_ptr<ServedModel> load_served_model(const CommonArguments& common,
   const std::stop_token stop = signals.drain_on_signal();
   try {
     // NOLINTNEXTLINE(modernize-make-unique): a LoadedModel cannot be moved into place.
-    return std::unique_ptr<ServedModel>(new ServedModel{
-        name_of_model(common), std::move(text), choose_sampling(common, options.source, opened),
-        LoadedModel(options, opened, engine, stop)});
+    return std::unique_ptr<ServedModel>(
+        new ServedModel{name_of_model(common), std::move(text),
+                        choose_sampling(common, options.model.source, opened),
+                        LoadedModel(options, opened, engine, stop)});
   } catch (const Error&) {
     if (stop.stop_requested()) return nullptr;
     throw;

@@ -23,7 +23,7 @@ void finish_or_warn(TraceFile& trace) {
 TraceFile::TraceFile(const CommonArguments& common) {
   if (!common.trace) return;
   file_.emplace(*common.trace);
-  capture_.emplace(*common.workers.tracer);
+  capture_.emplace(*common.load.instruments.tracer);
   writer_ = std::jthread([this](const std::stop_token& stop) { keep_writing(stop); });
 }
 

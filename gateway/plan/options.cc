@@ -12,41 +12,43 @@ bool is_worker_address(std::string_view worker) {
          worker.starts_with("unix:");
 }
 
-size_t WorkerOptions::thread_count() const {
+size_t LaunchOptions::thread_count() const {
   return threads > 0 ? threads : default_thread_count(allowed_cpus());
 }
 
-size_t WorkerOptions::cpu_worker_count() const {
+size_t LaunchOptions::cpu_worker_count() const {
   if (!cpu_workers.empty()) return cpu_workers.size();
-  return std::max({cpu_cores.size(), cpu_shares.size(), size_t{1}});
+  return std::max(cpu_cores.size(), stock_workers);
 }
 
-bool WorkerOptions::attaches_to(size_t cpu_worker) const {
+bool LaunchOptions::attaches_to(size_t cpu_worker) const {
   return !cpu_workers.empty() && is_worker_address(cpu_workers[cpu_worker]);
 }
 
-void WorkerOptions::check_cpu_workers() const {
+void LoadOptions::check_cpu_workers() const {
+  const std::vector<double>& cpu_shares = plan.cpu_shares;
+  const std::vector<CpuSet>& cpu_cores = launch.cpu_cores;
   constexpr size_t kMaxWorkers = 64;
-  const size_t count = cpu_worker_count();
+  const size_t count = launch.cpu_worker_count();
   if (count > kMaxWorkers)
     bad_input("{} CPU workers are too many; the limit is {}", count, kMaxWorkers);
   if (!cpu_shares.empty() && cpu_shares.size() != count) {
     bad_input("--cpu-shares has {} numbers, for {} CPU workers", cpu_shares.size(), count);
   }
-  const size_t started = count - std::ranges::count_if(cpu_workers, is_worker_address);
+  const size_t started = count - std::ranges::count_if(launch.cpu_workers, is_worker_address);
   if (cpu_cores.size() > started || (cpu_cores.size() > 1 && cpu_cores.size() < started)) {
     bad_input("--cpu-cores names {} sets of cores, for {} CPU workers that Hearth starts",
               cpu_cores.size(), started);
   }
 }
 
-CpuAssignment WorkerOptions::gpu_assignment() const {
+CpuAssignment LaunchOptions::gpu_assignment() const {
   if (gpu_threads > 0) return {gpu_cores, gpu_threads};
   if (gpu_cores.empty()) return {{}, thread_count()};
   return {gpu_cores, std::min(thread_count(), default_thread_count(gpu_cores))};
 }
 
-CpuAssignment WorkerOptions::cpu_assignment(size_t worker) const {
+CpuAssignment LaunchOptions::cpu_assignment(size_t worker) const {
   if (attaches_to(worker)) return {{}, cpu_threads > 0 ? cpu_threads : thread_count()};
   size_t started = 0;
   size_t place = 0;
@@ -76,7 +78,7 @@ CpuAssignment WorkerOptions::cpu_assignment(size_t worker) const {
   return {sets[place], std::max<size_t>(1, cpu_cores.empty() ? share : std::min(share, own))};
 }
 
-CpuAssignment WorkerOptions::cpu_side() const {
+CpuAssignment LaunchOptions::cpu_side() const {
   CpuAssignment side{.threads = 0};
   for (const CpuSet& set : cpu_cores) side.cpus.insert(side.cpus.end(), set.begin(), set.end());
   for (size_t i = 0; i < cpu_worker_count(); ++i) {
@@ -86,7 +88,7 @@ CpuAssignment WorkerOptions::cpu_side() const {
   return side;
 }
 
-size_t WorkerOptions::context_for(const Model& model) const {
+size_t PlanOptions::context_for(const Model& model) const {
   constexpr size_t kDefaultContext = 4096;
   if (model.positions.present() && context > model.context_limit) {
     bad_input("a context of {} is too long: this model has learned only {} positions", context,

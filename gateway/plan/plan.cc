@@ -18,26 +18,26 @@ constexpr size_t kStepTokens = 512;
 // Of shared memory, for the inputs that a step observes.
 constexpr size_t kObservedBytes = size_t{128} << 20;
 
-EngineLimits choose_limits(const WorkerOptions& options, const Model& model, uint64_t room_for_kv) {
+EngineLimits choose_limits(const LoadOptions& options, const Model& model, uint64_t room_for_kv) {
   EngineLimits limits{.vocabulary = model.vocabulary,
-                      .context = options.context_for(model),
-                      .sequences = options.sequences};
+                      .context = options.plan.context_for(model),
+                      .sequences = options.plan.sequences};
   if (limits.context > model.context_limit) {
     log::warn("the context of {} is beyond the {} that the model was trained for", limits.context,
               model.context_limit);
   }
-  if (options.kv_tokens == 0U) {
-    limits.kv_tokens = std::clamp<size_t>(room_for_kv / kv_token_bytes(model, options.kv_type),
+  if (options.plan.kv_tokens == 0U) {
+    limits.kv_tokens = std::clamp<size_t>(room_for_kv / kv_token_bytes(model, options.plan.kv_type),
                                           limits.context, limits.kv_pages() * kPageTokens);
-  } else if (options.kv_tokens) {
-    limits.kv_tokens = *options.kv_tokens;
+  } else if (options.plan.kv_tokens) {
+    limits.kv_tokens = *options.plan.kv_tokens;
     if (limits.kv_tokens < limits.context) {
       bad_input("--kv-tokens is {}, which is less than the context of {}; raise it or lower --ctx",
                 limits.kv_tokens, limits.context);
     }
   }
   limits.step_tokens = std::min(kStepTokens, limits.sequences * limits.context);
-  if (options.observe) {
+  if (options.instruments.observe) {
     const size_t token_bytes = model.layers.size() * model.width * sizeof(float);
     limits.step_tokens =
         std::min(limits.step_tokens, std::max(kMaxSequences, kObservedBytes / token_bytes));
@@ -47,35 +47,37 @@ EngineLimits choose_limits(const WorkerOptions& options, const Model& model, uin
 
 DeviceSplit split_for_card(const Plan& plan, const SplitPlanner& planner, const Hardware& hardware,
                            size_t budget) {
-  if (plan.options.hot_fraction) return planner.with_fraction(budget, *plan.options.hot_fraction);
+  if (plan.options.plan.hot_fraction)
+    return planner.with_fraction(budget, *plan.options.plan.hot_fraction);
   // The CPU could still take a little off the GPU, but not enough to pay for slower prompts.
   if (std::optional<DeviceSplit> whole = planner.whole(budget)) return *std::move(whole);
-  const Speeds speeds{
-      .cpu = hardware.cpu_speed ? *hardware.cpu_speed : measure_cpu_side(plan.model, plan.options),
-      .gpu = hardware.card.value_or(Card::of(find_card(kTypicalCard))).speed};
-  return planner.fastest(budget, memory_limits().total, speeds, !plan.options.names_cpu_workers());
+  const Speeds speeds{.cpu = hardware.cpu_speed ? *hardware.cpu_speed
+                                                : measure_cpu_side(plan.model, plan.options.launch),
+                      .gpu = hardware.card.value_or(Card::of(find_card(kTypicalCard))).speed};
+  return planner.fastest(budget, memory_limits().total, speeds,
+                         !plan.options.launch.names_cpu_workers());
 }
 
 DeviceSplit choose_split(const Plan& plan, const SplitPlanner& planner, const Hardware& hardware,
                          std::optional<size_t> budget) {
-  const WorkerOptions& options = plan.options;
-  if (options.fixed_split) return planner.adopt(*options.fixed_split);
+  const LoadOptions& options = plan.options;
+  if (options.instruments.fixed_split) return planner.adopt(*options.instruments.fixed_split);
   if (hardware.card) {
     DeviceSplit split = split_for_card(plan, planner, hardware, *budget);
     if (split.vram_bytes > 0) return split;
     const std::string shortage =
         fmt::format("a VRAM budget of {} is too small: one layer needs {}", size_text(*budget),
-                    size_text(planner.least_vram_bytes(options.hot_fraction)));
-    if (options.device == DeviceKind::kCuda) {
+                    size_text(planner.least_vram_bytes(options.plan.hot_fraction)));
+    if (options.plan.device == DeviceKind::kCuda) {
       bad_input("{}; raise --vram-budget or lower --ctx", shortage);
     }
     log::warn("{}; computing on the CPU", shortage);
   }
   // Both workers share the same cores, so the fastest plan has no link to cross. But whoever
   // names a CPU worker wants it to work, and whoever names a budget wants to see its split.
-  DeviceSplit split =
-      planner.without_gpu(options.hot_fraction.value_or(options.names_cpu_workers() ? 0 : 1));
-  if (budget && !hardware.card && !options.hot_fraction) {
+  DeviceSplit split = planner.without_gpu(
+      options.plan.hot_fraction.value_or(options.launch.names_cpu_workers() ? 0 : 1));
+  if (budget && !hardware.card && !options.plan.hot_fraction) {
     split.layers = split_for_card(plan, planner, hardware, *budget).layers;
   }
   return split;
@@ -83,18 +85,18 @@ DeviceSplit choose_split(const Plan& plan, const SplitPlanner& planner, const Ha
 
 // Fills in the limits and the split, and returns the planner that made it.
 SplitPlanner draft_plan(Plan& plan, const Hardware& hardware) {
-  WorkerOptions& options = plan.options;
-  options.threads = options.thread_count();
-  const std::optional<size_t> budget = usable_vram(options, hardware.card);
-  if (options.vram_budget > budget) {
-    log::warn("--vram-budget is {}, but the {} can spare only {}", size_text(*options.vram_budget),
-              hardware.card->name, size_text(*budget));
+  const LoadOptions& options = plan.options;
+  plan.threads = options.launch.thread_count();
+  const std::optional<size_t> budget = usable_vram(options.plan, hardware.card);
+  if (options.plan.vram_budget > budget) {
+    log::warn("--vram-budget is {}, but the {} can spare only {}",
+              size_text(*options.plan.vram_budget), hardware.card->name, size_text(*budget));
   }
   // By default, the KV cache takes one context, or up to half of what the weights leave.
   const uint64_t room = hardware.card ? *budget : memory_limits().available;
   plan.limits =
       choose_limits(options, plan.model, (room - std::min(room, plan.model.loaded_bytes())) / 2);
-  SplitPlanner planner(plan.model, options.profile.get(), options.quality,
+  SplitPlanner planner(plan.model, options.model.profile.get(), options.model.quality,
                        plan.vram_needs(hardware));
   plan.split = choose_split(plan, planner, hardware, budget);
   plan.ram_bytes = planner.ram_bytes(plan.split);
@@ -103,15 +105,15 @@ SplitPlanner draft_plan(Plan& plan, const Hardware& hardware) {
 }
 
 Placement place_neurons(const Plan& plan, const SplitPlanner& planner) {
-  const std::span<const double> shares = plan.options.cpu_shares;
+  const std::span<const double> shares = plan.cpu_shares;
   const auto cache = plan.drop_file_cache ? TensorReader::Cache::kDrop : TensorReader::Cache::kKeep;
   Placement placement{std::vector<Placement::Layer>(plan.model.layers.size())};
-  ThreadPool(plan.options.threads).run(placement.layers.size(), [&](size_t i, size_t /*slot*/) {
+  ThreadPool(plan.threads).run(placement.layers.size(), [&](size_t i, size_t /*slot*/) {
     const FfnSpec& ffn = plan.model.layers[i].ffn;
     const size_t hot = plan.split.keeps(i) ? ffn.neurons() : plan.split.layers[i].hot_neurons;
-    const bool by_norm = !plan.options.has_rates() && hot > 0 && hot < ffn.neurons();
+    const bool by_norm = !plan.options.model.has_rates() && hot > 0 && hot < ffn.neurons();
     // Another's worker may read the file unchecked. Ranking and fingerprinting check as they read.
-    if (!plan.options.cpu_workers.empty() && !by_norm && !plan.options.has_rates()) {
+    if (!plan.options.launch.cpu_workers.empty() && !by_norm && !plan.options.model.has_rates()) {
       check_weights(ffn, cache);
     }
     placement.layers[i] =
@@ -124,7 +126,7 @@ Placement place_neurons(const Plan& plan, const SplitPlanner& planner) {
 void check_fits_in_ram(const Plan& plan, const MemoryLimits& memory) {
   const uint64_t weights = plan.model.loaded_bytes();
   const uint64_t kv =
-      plan.limits.kv_pages() * kPageTokens * kv_token_bytes(plan.model, plan.options.kv_type);
+      plan.limits.kv_pages() * kPageTokens * kv_token_bytes(plan.model, plan.options.plan.kv_type);
   if (plan.ram_bytes <= memory.total) return;
   bad_input(
       "the model needs {} for weights and {} for its KV cache, but RAM is limited to {}{}; use "
@@ -142,7 +144,7 @@ LinkShape shape_link(const Plan& plan) {
                  .kv_pages = plan.limits.kv_pages(),
                  .pieces = plan.pieces.size(),
                  .piece_bytes = plan.split.piece_bytes,
-                 .observed = plan.options.observe};
+                 .observed = plan.options.instruments.observe};
   link.list_capacities.resize(plan.placement.layers[0].cold.size());
   for (const Placement::Layer& layer : plan.placement.layers) {
     for (size_t worker = 0; worker < layer.cold.size(); ++worker) {
@@ -161,19 +163,19 @@ Card Card::of(const KnownCard& known) {
 }
 
 std::span<const LayerChoice> Plan::choices() const {
-  if (options.quality == Quality::kExact) return {};
-  return options.profile->mode(options.quality).choices;
+  if (options.model.quality == Quality::kExact) return {};
+  return options.model.profile->mode(options.model.quality).choices;
 }
 
 ColdLoad Plan::cold_load(size_t worker) const {
-  ColdLoad load{.threads = options.cpu_assignment(worker).threads,
+  ColdLoad load{.threads = options.launch.cpu_assignment(worker).threads,
                 .max_tokens = link.max_tokens,
                 .drop_file_cache = drop_file_cache};
   for (size_t i = 0; i < model.layers.size(); ++i) {
     const std::vector<uint32_t>& neurons = placement.layers[i].cold[worker];
     load.layers.push_back({model.layers[i].ffn, neurons});
-    if (options.profile == nullptr) continue;
-    load.layers.back().thresholding = options.profile->layers[i].thresholding.subset(neurons);
+    if (options.model.profile == nullptr) continue;
+    load.layers.back().thresholding = options.model.profile->layers[i].thresholding.subset(neurons);
   }
   return load;
 }
@@ -181,7 +183,7 @@ ColdLoad Plan::cold_load(size_t worker) const {
 VramNeeds Plan::vram_needs(const Hardware& hardware) const {
   const bool can_borrow = std::ranges::count(hardware.lend, true) > 0;
   return {limits.step_tokens, kMaxSequences, limits.kv_pages(), can_borrow ? piece_bytes(model) : 0,
-          options.kv_type};
+          options.plan.kv_type};
 }
 
 std::string Plan::summary() const {
@@ -189,17 +191,17 @@ std::string Plan::summary() const {
                                 ? fmt::format("{}: {} of {} layers in {}", card.name, gpu_layers(),
                                               model.layers.size(), size_text(split.vram_bytes))
                                 : "host";
-  const char* cold_side = split.keeps(0)                   ? ""
-                          : options.cpu_worker_count() > 1 ? " workers"
-                                                           : " worker";
+  const char* cold_side = split.keeps(0)                          ? ""
+                          : options.launch.cpu_worker_count() > 1 ? " workers"
+                                                                  : " worker";
   return fmt::format(
       "{} hot neurons ({:.0f}%) on the GPU worker ({}), {} cold on the CPU{}; "
       "{} thread{}; quality {}",
       hot_neurons(), 100.0 * hot_neurons() / model.neurons(), where, cold_neurons(), cold_side,
-      options.threads, options.threads > 1 ? "s" : "", info(options.quality).name);
+      threads, threads > 1 ? "s" : "", info(options.model.quality).name);
 }
 
-std::optional<size_t> usable_vram(const WorkerOptions& options, const std::optional<Card>& card) {
+std::optional<size_t> usable_vram(const PlanOptions& options, const std::optional<Card>& card) {
   if (!card) return options.vram_budget;
   // For what the driver and cuBLAS allocate later: kernels, graphs, and the desktop's windows.
   const size_t margin = std::min(card->total_bytes / 8, size_t{768} << 20);
@@ -207,19 +209,19 @@ std::optional<size_t> usable_vram(const WorkerOptions& options, const std::optio
   return std::min(options.vram_budget.value_or(usable), usable);
 }
 
-double measure_cpu_side(const Model& model, const WorkerOptions& options) {
+double measure_cpu_side(const Model& model, const LaunchOptions& options) {
   const CpuAssignment side = options.cpu_side();
   const CpuBinding binding(side.cpus);
   return measure_cpu_speed(model, side.threads);
 }
 
-Plan outline_plan(WorkerOptions options, Model model, const Hardware& hardware) {
+Plan outline_plan(LoadOptions options, Model model, const Hardware& hardware) {
   Plan plan{.options = std::move(options), .model = std::move(model)};
   draft_plan(plan, hardware);
   return plan;
 }
 
-Plan make_plan(WorkerOptions options, Model model, const Hardware& hardware) {
+Plan make_plan(LoadOptions options, Model model, const Hardware& hardware) {
   Plan plan{.options = std::move(options), .model = std::move(model)};
   const SplitPlanner planner = draft_plan(plan, hardware);
   const MemoryLimits memory = memory_limits();
@@ -227,9 +229,9 @@ Plan make_plan(WorkerOptions options, Model model, const Hardware& hardware) {
   check_downloads(plan.model);
   plan.drop_file_cache =
       memory.available + plan.split.gpu_weight_bytes < 2 * plan.model.loaded_bytes();
-  std::vector<double>& shares = plan.options.cpu_shares;
-  if (shares.empty()) shares = hardware.cpu_shares;
-  shares.resize(hardware.lend.size(), 1);
+  const std::vector<double>& given = plan.options.plan.cpu_shares;
+  plan.cpu_shares = given.empty() ? hardware.cpu_shares : given;
+  plan.cpu_shares.resize(hardware.lend.size(), 1);
   plan.placement = place_neurons(plan, planner);
   if (plan.split.piece_bytes > 0) {
     plan.pieces = cut_pieces(plan.model, plan.placement, plan.split.first_gpu_layer, hardware.lend);

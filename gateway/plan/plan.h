@@ -33,8 +33,10 @@ struct Hardware {
 
 // All that is decided before workers load. A restart uses the same plan. A plain value.
 struct Plan {
-  WorkerOptions options;  // With the threads, and the CPU workers' shares, filled in.
+  LoadOptions options;  // As they were given.
   Model model;
+  size_t threads = 1;
+  std::vector<double> cpu_shares;  // Of the cold neurons, for each CPU worker.
   EngineLimits limits;
   Card card;  // Nameless if everything runs on `host`.
   DeviceSplit split;
@@ -62,15 +64,15 @@ struct Plan {
 };
 
 // What may be used of the card, or with none, options.vram_budget.
-std::optional<size_t> usable_vram(const WorkerOptions& options, const std::optional<Card>& card);
+std::optional<size_t> usable_vram(const PlanOptions& options, const std::optional<Card>& card);
 
 // Speeds::cpu, on the cores and threads that the options give the CPU workers.
-double measure_cpu_side(const Model& model, const WorkerOptions& options);
+double measure_cpu_side(const Model& model, const LaunchOptions& options);
 
 // The plan up to its split, from the model's header alone.
-Plan outline_plan(WorkerOptions options, Model model, const Hardware& hardware);
+Plan outline_plan(LoadOptions options, Model model, const Hardware& hardware);
 
-// `model` is that of options.source. One that does not fit is bad input.
-Plan make_plan(WorkerOptions options, Model model, const Hardware& hardware);
+// `model` is that of options.model.source. One that does not fit is bad input.
+Plan make_plan(LoadOptions options, Model model, const Hardware& hardware);
 
 }  // namespace hearth

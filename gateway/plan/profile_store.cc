@@ -61,9 +61,10 @@ bool any_profile_like(const Model& model) {
   return false;
 }
 
-std::optional<Profile> read_cached_profile(const Model& model, const WorkerOptions& options) {
+std::optional<Profile> read_cached_profile(const Model& model, const ModelOptions& options,
+                                           size_t threads) {
   if (!any_profile_like(model)) return std::nullopt;
-  const std::string fingerprint = find_fingerprint(model, options.thread_count());
+  const std::string fingerprint = find_fingerprint(model, threads);
   for (const std::optional<WeightType> quant : {options.source.quant, {}}) {
     const fs::path path = cached_profile_path(model, fingerprint, quant);
     std::error_code ignored;
@@ -119,13 +120,14 @@ Quality default_quality(const Profile& profile) {
   return std::ranges::any_of(profile.layers, predicts) ? Quality::kBalanced : Quality::kExact;
 }
 
-void choose_profile(const ProfileRequest& request, const Model& model, WorkerOptions& options) {
+void choose_profile(const ProfileRequest& request, const Model& model, ModelOptions& options,
+                    size_t threads) {
   std::optional<Profile> profile;
   if (request.file) {
     const File exists(*request.file);  // Before the fingerprint, which may take a while.
-    profile = read_profile(*request.file, model, find_fingerprint(model, options.thread_count()));
+    profile = read_profile(*request.file, model, find_fingerprint(model, threads));
   } else if (options.source.synthetic_shape.empty()) {
-    profile = read_cached_profile(model, options);
+    profile = read_cached_profile(model, options, threads);
   }
   if (!profile && model.has_predictors()) {
     profile = Profile::of_own_predictors(model);

@@ -27,6 +27,7 @@ struct ProfileRequest {
 
 // Sets the profile and the quality in `options`. A cached profile that cannot be used is passed
 // over with a warning. A named one is bad input, and so is a quality that needs one.
-void choose_profile(const ProfileRequest& request, const Model& model, WorkerOptions& options);
+void choose_profile(const ProfileRequest& request, const Model& model, ModelOptions& options,
+                    size_t threads);
 
 }  // namespace hearth

@@ -30,7 +30,7 @@ StepWriter::StepWriter(const SharedMemory& memory, const LinkLayout& layout, con
 void StepWriter::write(const Step& step, bool timed) {
   if ((step.observe && !layout_.shape.observed) ||
       (!step.choices.empty() &&
-       (plan_.options.profile == nullptr || step.choices.size() != layout_.shape.layers))) {
+       (plan_.options.model.profile == nullptr || step.choices.size() != layout_.shape.layers))) {
     fail(ErrorCode::kInternal, "a step does not suit the workers");
   }
   timed_ = timed;
@@ -49,7 +49,7 @@ void StepWriter::write(const Step& step, bool timed) {
 }
 
 void StepWriter::write_tokens(const Step& step) {
-  const Profile* profile = plan_.options.profile.get();
+  const Profile* profile = plan_.options.model.profile.get();
   StepHeader header{.timed = timed_ ? 1U : 0U};
   sparse_tokens_ = 0;
   for (const Step::Slice& slice : step.slices) {

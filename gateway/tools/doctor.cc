@@ -13,7 +13,7 @@ namespace hearth {
 namespace {
 
 // A long prompt, a short one and three decode steps, so that every path is taken.
-std::vector<float> trial_logits(const WorkerOptions& options, const Model& model) {
+std::vector<float> trial_logits(const LoadOptions& options, const Model& model) {
   const std::unique_ptr<WorkerGroup> workers = start_workers(options, model, {});
   const std::vector<uint32_t> pages = {1, 0};
   std::vector<int32_t> tokens(2 * kPageTokens);
@@ -48,16 +48,16 @@ double mean_kl(std::span<const float> expected, std::span<const float> actual, s
   return sum * static_cast<double>(vocabulary) / static_cast<double>(expected.size());
 }
 
-void try_small_model(WorkerOptions options, Report report) {
+void try_small_model(LoadOptions options, Report report) {
   constexpr double kKlLimit = 1e-3;  // Rounding to 8 bits alone gives about 4e-4.
-  options.source = {.synthetic_shape = "tiny"};
-  options.context = 2 * kPageTokens;
-  const Model model = open_model(options.source);
-  options.device = DeviceKind::kHost;
+  options.model.source = {.synthetic_shape = "tiny"};
+  options.plan.context = 2 * kPageTokens;
+  const Model model = open_model(options.model.source);
+  options.plan.device = DeviceKind::kHost;
   const std::vector<float> expected = trial_logits(options, model);
-  options.device = DeviceKind::kCuda;
+  options.plan.device = DeviceKind::kCuda;
   for (const double fraction : {1.0, 0.5}) {
-    options.hot_fraction = fraction;
+    options.plan.hot_fraction = fraction;
     const double kl = mean_kl(expected, trial_logits(options, model), model.vocabulary);
     report({fmt::format("small model, {:.0f}% hot", 100 * fraction),
             fmt::format("mean KL from host {:.1e}, limit {:.0e}", kl, kKlLimit),
@@ -67,22 +67,22 @@ void try_small_model(WorkerOptions options, Report report) {
 
 }  // namespace
 
-void run_doctor(WorkerOptions options, Report report) {
-  options.threads = options.thread_count();
+void run_doctor(LoadOptions options, Report report) {
+  options.launch.threads = options.launch.thread_count();
   const MemoryLimits memory = memory_limits();
-  report({"CPU",
-          fmt::format("{} threads on {} allowed CPUs", options.threads, allowed_cpus().size())});
+  report({"CPU", fmt::format("{} threads on {} allowed CPUs", options.launch.threads,
+                             allowed_cpus().size())});
   report({"RAM", fmt::format("{} of {} MiB available, read at {:.1f} GB/s", memory.available >> 20,
-                             memory.total >> 20, measure_bandwidth(options.threads) / 1e9)});
+                             memory.total >> 20, measure_bandwidth(options.launch.threads) / 1e9)});
   bool all_well = true;
   bool has_card = false;
   {
-    WorkerGroup workers(options, {});
-    workers.diagnose([&](const Finding& finding) {
+    WorkerGroup workers(options.launch, {}, {});
+    workers.diagnose(options.plan.device, [&](const Finding& finding) {
       all_well &= finding.verdict != Finding::Verdict::kFailed;
       report(finding);
     });
-    has_card = all_well && workers.survey().card.has_value();
+    has_card = all_well && workers.survey(options.plan).card.has_value();
   }
   if (has_card) try_small_model(options, report);
 }

@@ -110,7 +110,7 @@ std::string summary_table(const PlanReport& report) {
   const auto add_speed = [&](std::string_view name, double speed) {
     add(name, fmt::format("{:.1f} tokens/s", speed));
   };
-  add_speed(fmt::format("Hearth at quality {}, predicted", info(plan.options.quality).name),
+  add_speed(fmt::format("Hearth at quality {}, predicted", info(plan.options.model.quality).name),
             report.forecast.hearth);
   add_speed(plan.uses_cuda() ? "Layer split, predicted" : "Every neuron, predicted",
             report.forecast.layer_split);

@@ -9,7 +9,7 @@ namespace {
 class Forecaster {
  public:
   Forecaster(const Plan& plan, const VramNeeds& needs)
-      : sparse_(plan.model, plan.options.profile.get(), plan.options.quality, needs),
+      : sparse_(plan.model, plan.options.model.profile.get(), plan.options.model.quality, needs),
         dense_(plan.model, nullptr, Quality::kExact, needs) {}
 
   const SplitPlanner& planner() const { return sparse_; }
@@ -54,10 +54,10 @@ PlanReport::Layer chart_layer(const Plan& plan, const SplitPlanner& planner, siz
   const std::span<const uint32_t> order = planner.ranking(layer, part).order();
   PlanReport::Layer result{layer >= plan.split.first_gpu_layer,
                            static_cast<double>(part.hot_neurons) / order.size()};
-  if (plan.options.profile == nullptr) return result;
-  const Mode& mode = plan.options.profile->mode(plan.options.quality);
+  if (plan.options.model.profile == nullptr) return result;
+  const Mode& mode = plan.options.model.profile->mode(plan.options.model.quality);
   result.selector = mode.choices[layer].selector;
-  if (!plan.options.has_rates()) return result;
+  if (!plan.options.model.has_rates()) return result;
   const size_t runs = std::min(kRuns, order.size());
   for (size_t run = 0; run < runs; ++run) {
     const size_t first = run * order.size() / runs;
@@ -84,7 +84,7 @@ std::vector<double> firing_curve(const Mode& mode) {
 
 }  // namespace
 
-PlanReport make_plan_report(const WorkerOptions& options, const Model& model,
+PlanReport make_plan_report(const LoadOptions& options, const Model& model,
                             const Hardware& hardware, bool with_charts) {
   const Card card = hardware.card.value_or(Card::of(find_card(kTypicalCard)));
   PlanReport report{.plan = outline_plan(options, model, hardware),
@@ -94,12 +94,12 @@ PlanReport make_plan_report(const WorkerOptions& options, const Model& model,
   const Forecaster forecaster(plan, plan.vram_needs(hardware));
   report.prediction = forecaster.planner().predict(plan.split, report.speeds);
   report.forecast = forecaster.beside_baselines(
-      plan.split, hardware.card ? *usable_vram(options, card) : 0, report.speeds);
+      plan.split, hardware.card ? *usable_vram(options.plan, card) : 0, report.speeds);
   if (!with_charts) return report;
   for (size_t i = 0; i < model.layers.size(); ++i)
     report.layers.push_back(chart_layer(plan, forecaster.planner(), i));
-  if (options.has_rates())
-    report.firing_curve = firing_curve(options.profile->mode(options.quality));
+  if (options.model.has_rates())
+    report.firing_curve = firing_curve(options.model.profile->mode(options.model.quality));
   report.by_budget = forecaster.by_budget(report.speeds);
   return report;
 }

@@ -39,7 +39,7 @@ struct PlanReport {
 };
 
 // `hardware` has the CPU's speed. With no card there, the page charts kTypicalCard.
-PlanReport make_plan_report(const WorkerOptions& options, const Model& model,
+PlanReport make_plan_report(const LoadOptions& options, const Model& model,
                             const Hardware& hardware, bool with_charts);
 
 // One file, which fetches nothing.

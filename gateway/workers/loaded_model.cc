@@ -8,7 +8,7 @@ namespace {
 
 Engine::Options for_plan(Engine::Options options, const Plan& plan) {
   options.limits = plan.limits;
-  options.policy.sparse_prompts = plan.options.sparse_prompt;
+  options.policy.sparse_prompts = plan.options.model.sparse_prompt;
   // On a CPU a step's time grows with its tokens. On a GPU much of it goes to uploading cold
   // neurons, however few the tokens.
   if (!plan.uses_cuda()) options.policy.prompt_tokens_beside_decoding = 64;
@@ -19,7 +19,7 @@ Engine::Options for_plan(Engine::Options options, const Plan& plan) {
 }  // namespace
 
 // In braces, the arguments are evaluated in order.
-LoadedModel::LoadedModel(const WorkerOptions& options, const Model& model, Engine::Options engine,
+LoadedModel::LoadedModel(const LoadOptions& options, const Model& model, Engine::Options engine,
                          const std::stop_token& stop)
     : LoadedModel{file_identities(model), start_workers(options, model, stop), std::move(engine)} {}
 
@@ -32,7 +32,7 @@ LoadedModel::LoadedModel(std::string identities, std::unique_ptr<WorkerGroup> wo
 
 std::unique_ptr<WorkerGroup> LoadedModel::restart(const std::stop_token& stop) {
   std::unique_ptr<WorkerGroup> workers;
-  guard_.reload([&] { workers = restart_workers(plan_, stop); }, plan_.options.threads, stop);
+  guard_.reload([&] { workers = restart_workers(plan_, stop); }, plan_.threads, stop);
   return workers;
 }
 

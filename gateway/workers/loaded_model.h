@@ -16,7 +16,7 @@ class WorkerGroup;
 class LoadedModel {
  public:
   // Returns when the workers are ready. The plan sets the limits and the sparsity in `engine`.
-  LoadedModel(const WorkerOptions& options, const Model& model, Engine::Options engine = {},
+  LoadedModel(const LoadOptions& options, const Model& model, Engine::Options engine = {},
               const std::stop_token& stop = {});
 
   const Plan& plan() const { return plan_; }

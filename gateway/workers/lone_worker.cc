@@ -7,7 +7,7 @@
 
 namespace hearth {
 
-LoneWorker::LoneWorker(const WorkerOptions& options, size_t index)
+LoneWorker::LoneWorker(const LaunchOptions& options, size_t index)
     : timeout_seconds_(options.timeout_seconds),
       unsized_memory_(SharedMemory::open_unsized()),
       worker_(std::make_unique<Worker>(options, index, unsized_memory_.get())) {

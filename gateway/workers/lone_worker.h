@@ -16,7 +16,7 @@ class LoneWorker {
  public:
   // Starts or attaches to CPU worker `index` of the options, and returns once it has answered.
   // Only a command that cannot be started is bad input.
-  explicit LoneWorker(const WorkerOptions& options, size_t index = 0);
+  explicit LoneWorker(const LaunchOptions& options, size_t index = 0);
   ~LoneWorker();
 
   const WorkerClient::Description& description() const { return worker_->description(); }

@@ -16,14 +16,14 @@ constexpr std::chrono::milliseconds kConnectionCheck(200);
 
 constexpr std::chrono::seconds kTimeToExit(10);
 
-std::string worker_name(const WorkerOptions& options, std::optional<size_t> cpu_index) {
+std::string worker_name(const LaunchOptions& options, std::optional<size_t> cpu_index) {
   if (!cpu_index) return "GPU worker";
   if (options.cpu_worker_count() == 1) return "CPU worker";
   return fmt::format("CPU worker {}", *cpu_index + 1);
 }
 
 // What the user gave for this worker, if anything.
-std::optional<std::string> chosen_worker(const WorkerOptions& options,
+std::optional<std::string> chosen_worker(const LaunchOptions& options,
                                          std::optional<size_t> cpu_index) {
   if (!cpu_index && !options.gpu_worker.empty()) return options.gpu_worker;
   if (cpu_index && !options.cpu_workers.empty()) return options.cpu_workers[*cpu_index];
@@ -37,15 +37,16 @@ std::string stock_program(bool cpu) {
 
 }  // namespace
 
-Worker::Worker(const WorkerOptions& options, std::optional<size_t> cpu_index, int shared_memory_fd)
+Worker::Worker(const LaunchOptions& options, std::optional<size_t> cpu_index, int shared_memory_fd,
+               std::shared_ptr<ColdInterceptor> interceptor)
     : cpu_index_(cpu_index),
       name_(worker_name(options, cpu_index)),
-      interceptor_(options.interceptor) {
+      interceptor_(std::move(interceptor)) {
   const bool cpu = cpu_index.has_value();
   const std::optional<std::string> chosen = chosen_worker(options, cpu_index);
   const bool attached = cpu && options.attaches_to(*cpu_index);
   const bool may_share =
-      !cpu || (!attached && !options.interceptor && options.transport == Transport::kSharedMemory);
+      !cpu || (!attached && !interceptor_ && options.transport == Transport::kSharedMemory);
   if (attached) {
     address_ = *chosen;
   } else {

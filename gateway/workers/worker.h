@@ -20,7 +20,8 @@ class Worker {
  public:
   // Starts the process, and begins to ask it what it can do. `cpu_index` is absent for the GPU
   // worker.
-  Worker(const WorkerOptions& options, std::optional<size_t> cpu_index, int shared_memory_fd);
+  Worker(const LaunchOptions& options, std::optional<size_t> cpu_index, int shared_memory_fd,
+         std::shared_ptr<ColdInterceptor> interceptor = nullptr);
   ~Worker();
 
   // Borrows its arguments for good.

@@ -181,10 +181,10 @@ WorkerClient::CardAnswer WorkerClient::open_card(size_t probe_bytes) {
           {card.name(), card.free_bytes(), card.total_bytes(), speed}};
 }
 
-void WorkerClient::diagnose(const WorkerOptions& options, Report report) {
+void WorkerClient::diagnose(bool with_cuda, size_t threads, Report report) {
   v1::DiagnoseRequest request;
-  request.set_with_cuda(options.device != DeviceKind::kHost);
-  request.set_threads(options.thread_count());
+  request.set_with_cuda(with_cuda);
+  request.set_threads(threads);
   const auto reader = state_->gpu.Diagnose(state_->new_call(), request);
   for (v1::Finding finding; reader->Read(&finding);) {
     report({finding.subject(), finding.detail(), static_cast<Finding::Verdict>(finding.verdict())});
@@ -193,7 +193,7 @@ void WorkerClient::diagnose(const WorkerOptions& options, Report report) {
 }
 
 void WorkerClient::load_gpu(const Plan& plan, FunctionRef<void()> progress) {
-  const ModelSource& source = plan.options.source;
+  const ModelSource& source = plan.options.model.source;
   v1::GpuLoadRequest request;
   if (!source.path.empty()) request.set_model_path(std::filesystem::absolute(source.path).string());
   request.set_synthetic_shape(source.synthetic_shape);
@@ -204,8 +204,8 @@ void WorkerClient::load_gpu(const Plan& plan, FunctionRef<void()> progress) {
     v1::GpuLayer& layer = *request.add_layers();
     layer.mutable_neurons()->Add(neurons.begin(), neurons.end());
     layer.set_hot_neurons(plan.placement.layers[i].hot.size());
-    if (plan.options.profile == nullptr) continue;
-    const LayerProfile& profile = plan.options.profile->layers[i];
+    if (plan.options.model.profile == nullptr) continue;
+    const LayerProfile& profile = plan.options.model.profile->layers[i];
     write_message(profile.thresholding.subset(neurons), *layer.mutable_thresholding());
     write_message(profile.predictor.reduce, *layer.mutable_reduce());
     write_message(profile.predictor.reduce_bias, *layer.mutable_reduce_bias());
@@ -213,12 +213,12 @@ void WorkerClient::load_gpu(const Plan& plan, FunctionRef<void()> progress) {
     write_message(profile.predictor.expand_bias, *layer.mutable_expand_bias());
     layer.set_rectified(profile.predictor.rectified);
   }
-  request.set_threads(plan.options.gpu_thread_count());
+  request.set_threads(plan.options.launch.gpu_assignment().threads);
   request.set_drop_file_cache(plan.drop_file_cache);
   request.set_max_tokens(plan.link.max_tokens);
   request.set_max_outputs(plan.link.max_outputs);
   request.set_context(plan.limits.context);
-  request.set_kv_type(static_cast<uint32_t>(plan.options.kv_type));
+  request.set_kv_type(static_cast<uint32_t>(plan.options.plan.kv_type));
   request.set_kv_pages(plan.link.kv_pages);
   for (const size_t capacity : plan.link.list_capacities) request.add_list_capacities(capacity);
   request.set_pieces(plan.link.pieces);
@@ -227,7 +227,7 @@ void WorkerClient::load_gpu(const Plan& plan, FunctionRef<void()> progress) {
   request.set_vram_bytes(plan.split.vram_bytes);
   request.set_first_gpu_layer(plan.split.first_gpu_layer);
   request.set_head_on_gpu(plan.split.head_on_gpu);
-  request.set_no_graph(plan.options.no_graph);
+  request.set_no_graph(plan.options.launch.no_graph);
   await_load(*state_->gpu.Load(state_->new_call(), request), name_, progress);
 }
 

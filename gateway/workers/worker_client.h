@@ -37,7 +37,7 @@ class WorkerClient final : public ColdBackend {
 
   // These three are for the GPU worker.
   CardAnswer open_card(size_t probe_bytes);
-  void diagnose(const WorkerOptions& options, Report report);
+  void diagnose(bool with_cuda, size_t threads, Report report);
   void load_gpu(const Plan& plan, FunctionRef<void()> progress);
 
   // With no `layout`, this opens the stream that run() uses. It may be called again after that.

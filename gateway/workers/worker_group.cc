@@ -16,13 +16,18 @@ WorkerGroup::Loaded::Loaded(Plan chosen, Descriptor unsized)
       memory(SharedMemory::create(std::move(unsized), layout.bytes)),
       fences(memory.array<Fence>(layout.fences, layout.fence_count())),
       writer(memory, layout, plan),
-      meter(plan.uses_cuda() && !plan.options.no_graph) {}
+      meter(plan.uses_cuda() && !plan.options.launch.no_graph) {}
 
-WorkerGroup::WorkerGroup(const WorkerOptions& options, std::stop_token stop)
-    : options_(options), stop_(std::move(stop)), unsized_memory_(SharedMemory::open_unsized()) {
+WorkerGroup::WorkerGroup(const LaunchOptions& options, Instruments instruments,
+                         std::stop_token stop)
+    : options_(options),
+      instruments_(std::move(instruments)),
+      stop_(std::move(stop)),
+      unsized_memory_(SharedMemory::open_unsized()) {
   workers_.push_back(std::make_unique<Worker>(options, std::nullopt, unsized_memory_.get()));
   for (size_t i = 0; i < options.cpu_worker_count(); ++i) {
-    workers_.push_back(std::make_unique<Worker>(options, i, unsized_memory_.get()));
+    workers_.push_back(
+        std::make_unique<Worker>(options, i, unsized_memory_.get(), instruments_.interceptor));
   }
   std::vector<std::string> names;
   names.reserve(workers_.size());
@@ -39,19 +44,19 @@ WorkerGroup::~WorkerGroup() {
   for (const auto& worker : workers_) worker->await_exit();
 }
 
-Hardware WorkerGroup::survey(const Model* model) {
+Hardware WorkerGroup::survey(const PlanOptions& options, const Model* model) {
   Hardware hardware;
   for (const auto& worker : std::span(workers_).subspan(1))
     hardware.lend.push_back(worker->can_lend());
-  if (model != nullptr && workers_.size() > 2 && options_.cpu_shares.empty()) {
+  if (model != nullptr && workers_.size() > 2 && options.cpu_shares.empty()) {
     hardware.cpu_shares = measure_cpu_workers(*model);
   }
-  if (options_.device == DeviceKind::kHost) return hardware;
+  if (options.device == DeviceKind::kHost) return hardware;
 
   // Beyond a card's L2 cache, where the model and the budget are.
   const size_t probe_bytes = model == nullptr ? 0
                                               : std::min({size_t{256} << 20, model->loaded_bytes(),
-                                                          options_.vram_budget.value_or(SIZE_MAX)});
+                                                          options.vram_budget.value_or(SIZE_MAX)});
   // Shared, since the call may outlive a wait that throws.
   const auto answer = std::make_shared<WorkerClient::CardAnswer>();
   workers_[0]->begin([answer, probe_bytes](WorkerClient& client, FunctionRef<void()> /*progress*/) {
@@ -60,7 +65,7 @@ Hardware WorkerGroup::survey(const Model* model) {
   await_calls();
   if (answer->problem.empty()) {
     hardware.card = answer->card;
-  } else if (options_.device == DeviceKind::kCuda) {
+  } else if (options.device == DeviceKind::kCuda) {
     fail(ErrorCode::kUnavailable, "cannot use --device cuda: {}", answer->problem);
   } else if (answer->driver_present) {
     log::warn("{}; computing on the CPU", answer->problem);
@@ -96,12 +101,13 @@ std::vector<double> WorkerGroup::measure_cpu_workers(const Model& model) {
   return shares_for_speeds(probe->speeds());
 }
 
-void WorkerGroup::diagnose(Report report) {
-  workers_[0]->begin([&, report](WorkerClient& client, FunctionRef<void()> progress) {
-    client.diagnose(options_, [&](const Finding& finding) {
-      progress();
-      report(finding);
-    });
+void WorkerGroup::diagnose(DeviceKind device, Report report) {
+  workers_[0]->begin([this, device, report](WorkerClient& client, FunctionRef<void()> progress) {
+    client.diagnose(device != DeviceKind::kHost, options_.thread_count(),
+                    [&](const Finding& finding) {
+                      progress();
+                      report(finding);
+                    });
   });
   try {
     await_calls();
@@ -134,7 +140,7 @@ void WorkerGroup::await_calls() {
 StepResult WorkerGroup::run(const Step& step) {
   idle_and_well_ = false;
   record_.started_ns = monotonic_ns();
-  const bool traced = options_.tracer->wanted();
+  const bool traced = instruments_.tracer->wanted();
   for (Fence& fence : loaded_->fences) fence.word.store(0);
   StepWriter& writer = loaded_->writer;
   writer.write(step, traced || loaded_->meter.wants_timing(step));
@@ -147,7 +153,7 @@ StepResult WorkerGroup::run(const Step& step) {
   result.workers = loaded_->meter.read(record_);
   sampling_since_ns_.reset();
   if (traced) {
-    options_.tracer->add(trace_names_, trace_step(record_));
+    instruments_.tracer->add(trace_names_, trace_step(record_));
     sampling_since_ns_ = monotonic_ns();
   }
   return result;
@@ -155,7 +161,7 @@ StepResult WorkerGroup::run(const Step& step) {
 
 void WorkerGroup::note_sampled() {
   if (!sampling_since_ns_) return;
-  options_.tracer->add(trace_names_, trace_sampling(*sampling_since_ns_, monotonic_ns()));
+  instruments_.tracer->add(trace_names_, trace_sampling(*sampling_since_ns_, monotonic_ns()));
 }
 
 void WorkerGroup::await_step() {
@@ -195,12 +201,12 @@ void WorkerGroup::supervise(FunctionRef<bool()> done, FunctionRef<Worker&()> cul
   }
 }
 
-std::unique_ptr<WorkerGroup> start_workers(WorkerOptions options, const Model& model,
+std::unique_ptr<WorkerGroup> start_workers(LoadOptions options, const Model& model,
                                            const std::stop_token& stop) {
-  for (;; options.device = DeviceKind::kHost, options.vram_budget.reset()) {
-    auto workers = std::make_unique<WorkerGroup>(options, stop);
-    Plan plan = make_plan(options, model, workers->survey(&model));
-    const bool may_retreat = plan.uses_cuda() && options.device == DeviceKind::kAuto;
+  for (;; options.plan.device = DeviceKind::kHost, options.plan.vram_budget.reset()) {
+    auto workers = std::make_unique<WorkerGroup>(options.launch, options.instruments, stop);
+    Plan plan = make_plan(options, model, workers->survey(options.plan, &model));
+    const bool may_retreat = plan.uses_cuda() && options.plan.device == DeviceKind::kAuto;
     try {
       workers->load(std::move(plan));
       return workers;
@@ -212,10 +218,8 @@ std::unique_ptr<WorkerGroup> start_workers(WorkerOptions options, const Model& m
 }
 
 std::unique_ptr<WorkerGroup> restart_workers(const Plan& plan, const std::stop_token& stop) {
-  WorkerOptions options = plan.options;
-  options.device = plan.uses_cuda() ? DeviceKind::kCuda : DeviceKind::kHost;
-  auto workers = std::make_unique<WorkerGroup>(options, stop);
-  workers->survey();
+  auto workers = std::make_unique<WorkerGroup>(plan.options.launch, plan.options.instruments, stop);
+  workers->survey({.device = plan.uses_cuda() ? DeviceKind::kCuda : DeviceKind::kHost});
   workers->load(plan);
   return workers;
 }

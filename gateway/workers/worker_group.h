@@ -21,15 +21,15 @@ class Worker;
 class WorkerGroup final : public StepRunner {
  public:
   // Returns when every worker has answered. Until load() has returned, `stop` ends any wait.
-  WorkerGroup(const WorkerOptions& options, std::stop_token stop);
+  WorkerGroup(const LaunchOptions& options, Instruments instruments, std::stop_token stop);
   ~WorkerGroup() override;
 
   // Opens the card that options.device asks for. If it cannot be used, that is an error for
   // `cuda`, and for `auto` at most a warning.
   // It and the CPU workers are timed only if a `model` is given.
-  Hardware survey(const Model* model = nullptr);
+  Hardware survey(const PlanOptions& options, const Model* model = nullptr);
 
-  void diagnose(Report report);
+  void diagnose(DeviceKind device, Report report);
 
   // Once, and for a plan on CUDA only after survey().
   void load(Plan plan);
@@ -57,7 +57,8 @@ class WorkerGroup final : public StepRunner {
   // Calls `done`, which should wait a little, until it returns true; meanwhile watches the workers.
   void supervise(FunctionRef<bool()> done, FunctionRef<Worker&()> culprit);
 
-  WorkerOptions options_;
+  LaunchOptions options_;
+  Instruments instruments_;
   std::stop_token stop_;
   Descriptor unsized_memory_;
   std::optional<Loaded> loaded_;
@@ -70,7 +71,7 @@ class WorkerGroup final : public StepRunner {
 
 // Starts workers, plans for their hardware, and loads. Under `auto`, a GPU that runs out of memory
 // on the way is given up for `host`.
-std::unique_ptr<WorkerGroup> start_workers(WorkerOptions options, const Model& model,
+std::unique_ptr<WorkerGroup> start_workers(LoadOptions options, const Model& model,
                                            const std::stop_token& stop);
 
 // Starts workers again for a plan that has run before.

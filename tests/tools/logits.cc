@@ -22,25 +22,27 @@
 namespace hearth {
 namespace {
 
-WorkerOptions read_options(const Json& job) {
-  WorkerOptions options{
-      .source = {.path = job.at("model").get<std::string>()},
-      .device = job.value("device", "host") == "cuda" ? DeviceKind::kCuda : DeviceKind::kHost,
-      .no_graph = job.value("no_graph", false),
-      .cpu_workers = job.value("cpu_workers", std::vector<std::string>()),
-      .gpu_worker = job.value("gpu_worker", ""),
-      .threads = job.value("threads", size_t{0}),
-      .context = job.value("context", size_t{0})};
-  if (job.contains("hot_fraction")) options.hot_fraction = job["hot_fraction"].get<double>();
-  if (job.contains("vram_budget")) options.vram_budget = job["vram_budget"].get<size_t>();
-  if (job.value("transport", "shm") == "grpc") options.transport = Transport::kGrpc;
-  if (job.value("kv_type", "f16") == "q8") options.kv_type = KvType::kQ8;
+LoadOptions read_options(const Json& job) {
+  LoadOptions options{
+      .model = {.source = {.path = job.at("model").get<std::string>()}},
+      .plan = {.device =
+                   job.value("device", "host") == "cuda" ? DeviceKind::kCuda : DeviceKind::kHost,
+               .context = job.value("context", size_t{0})},
+      .launch = {.cpu_workers = job.value("cpu_workers", std::vector<std::string>()),
+                 .gpu_worker = job.value("gpu_worker", ""),
+                 .threads = job.value("threads", size_t{0}),
+                 .no_graph = job.value("no_graph", false)}};
+  if (job.contains("hot_fraction")) options.plan.hot_fraction = job["hot_fraction"].get<double>();
+  if (job.contains("vram_budget")) options.plan.vram_budget = job["vram_budget"].get<size_t>();
+  if (job.value("transport", "shm") == "grpc") options.launch.transport = Transport::kGrpc;
+  if (job.value("kv_type", "f16") == "q8") options.plan.kv_type = KvType::kQ8;
   if (job.contains("quant")) {
-    options.source.quant = job["quant"] == "q4_0" ? WeightType::kQ4_0 : WeightType::kQ8_0;
+    options.model.source.quant = job["quant"] == "q4_0" ? WeightType::kQ4_0 : WeightType::kQ8_0;
   }
   for (const Json& step : job.at("steps")) {
     for (const Json& slice : step) {
-      options.sequences = std::max(options.sequences, slice.at("sequence").get<size_t>() + 1);
+      options.plan.sequences =
+          std::max(options.plan.sequences, slice.at("sequence").get<size_t>() + 1);
     }
   }
   return options;
@@ -52,17 +54,17 @@ void run_job(const Json& job) {
     size_t length = 0;
     std::vector<uint32_t> pages;
   };
-  WorkerOptions options = read_options(job);
-  const Model model = open_model(options.source);
+  LoadOptions options = read_options(job);
+  const Model model = open_model(options.model.source);
   if (job.contains("profile") || model.has_predictors()) {
     const std::string quality = job.value("quality", "balanced");
     ProfileRequest request{.quality =
                                std::ranges::find(kQualities, quality, &QualityInfo::name)->quality};
     if (job.contains("profile")) request.file = job["profile"].get<std::string>();
-    choose_profile(request, model, options);
+    choose_profile(request, model, options.model, options.launch.thread_count());
   }
   const auto workers = start_workers(options, model, {});
-  std::vector<State> sequences(options.sequences);
+  std::vector<State> sequences(options.plan.sequences);
   uint32_t free_pages =
       workers->plan().link.kv_pages;  // Handed out backwards, so the order must be heeded.
   for (const Json& slices : job.at("steps")) {

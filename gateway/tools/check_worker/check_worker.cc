@@ -53,7 +53,7 @@ void check_room_to_time(size_t bytes) {
 // The checks over one link.
 class LinkRun {
  public:
-  LinkRun(const WorkerOptions& options, const TestLayers& layers,
+  LinkRun(const LaunchOptions& options, const TestLayers& layers,
           FunctionRef<void(const Result&)> report)
       : tested_(options),
         layers_(layers),
@@ -161,7 +161,7 @@ class LinkRun {
 
 }  // namespace
 
-std::vector<Timing> check_worker(const CheckOptions& request, WorkerOptions options,
+std::vector<Timing> check_worker(const CheckOptions& request, LaunchOptions options,
                                  const std::filesystem::path& folder,
                                  FunctionRef<void(const Result&)> report) {
   options.cpu_workers = {request.worker};

@@ -30,7 +30,7 @@ struct Result {
 
 // Reports each result as it comes. A worker's faults are results and are not thrown. `options` has
 // the threads, and `folder` is an empty one for the weights.
-std::vector<Timing> check_worker(const CheckOptions& request, WorkerOptions options,
+std::vector<Timing> check_worker(const CheckOptions& request, LaunchOptions options,
                                  const std::filesystem::path& folder,
                                  FunctionRef<void(const Result&)> report);
 

@@ -107,13 +107,13 @@ double median_of(std::vector<double> values) {
 
 }  // namespace
 
-std::vector<Timing> time_against_stock(const WorkerOptions& options, size_t bytes,
+std::vector<Timing> time_against_stock(const LaunchOptions& options, size_t bytes,
                                        const std::filesystem::path& folder) {
   ColdLoad load = write_timed_layers(bytes, folder);
   load.threads = options.thread_count();
   LoneWorker worker(options);
   worker.load(load);
-  WorkerOptions stock_options = options;
+  LaunchOptions stock_options = options;
   stock_options.cpu_workers.clear();
   stock_options.transport = worker.shares_memory() ? Transport::kSharedMemory : Transport::kGrpc;
   std::optional<LoneWorker> stock;

@@ -20,7 +20,7 @@ struct Timing {
 
 // Times the options' worker and the stock one in turns, on about `bytes` of Q4_0 that it writes
 // into `folder`. Both get the link that the first chooses. Throws if their outputs differ.
-std::vector<Timing> time_against_stock(const WorkerOptions& options, size_t bytes,
+std::vector<Timing> time_against_stock(const LaunchOptions& options, size_t bytes,
                                        const std::filesystem::path& folder);
 
 }  // namespace hearth::check

@@ -14,12 +14,12 @@ namespace hearth::check {
 // or attached to again. Borrows the layers that it is given for good. Not thread-safe.
 class TestedWorker {
  public:
-  explicit TestedWorker(WorkerOptions options) : options_(std::move(options)) {}
+  explicit TestedWorker(LaunchOptions options) : options_(std::move(options)) {}
   TestedWorker(const TestedWorker&) = delete;
   TestedWorker& operator=(const TestedWorker&) = delete;
   ~TestedWorker() { dismiss(); }
 
-  const WorkerOptions& options() const { return options_; }
+  const LaunchOptions& options() const { return options_; }
   bool attached() const { return is_worker_address(options_.cpu_workers.at(0)); }
 
   // Each of these three results lasts until the next. The first two have not been loaded.
@@ -57,7 +57,7 @@ class TestedWorker {
   bool takes(const Layers& layers);
   bool has_stalled() const;
 
-  WorkerOptions options_;
+  LaunchOptions options_;
   std::unique_ptr<LoneWorker> worker_;
   std::optional<Layers> held_;
   bool used_ = false;

@@ -28,7 +28,7 @@ double time_a_token(StepRunner& runner, const Plan& plan) {
   }
   // Comparing two distributions takes about this long for each word.
   constexpr double kWordSeconds = 10e-9;
-  return best / tokens.size() + kWordSeconds * plan.model.vocabulary / plan.options.threads;
+  return best / tokens.size() + kWordSeconds * plan.model.vocabulary / plan.threads;
 }
 
 // The first passages are held out, and two of a kind are the least that give a spread.
@@ -54,7 +54,7 @@ WorkTimes Calibration::times() const {
 void Calibration::size(StepRunner& runner, const Plan& plan, double seconds,
                        std::optional<size_t> tokens) {
   WorkState& state = folder_.state;
-  ThreadPool pool(plan.options.threads);
+  ThreadPool pool(plan.threads);
   state.rates = {time_a_token(runner, plan),
                  std::max(measure_product_rate(pool), measure_product_rate(pool))};
   WorkLimits limits{seconds, std::min(kDefaultDiskBytes, folder_.free_bytes() / 2), tokens};
@@ -77,13 +77,12 @@ void Calibration::size(StepRunner& runner, const Plan& plan, double seconds,
     state.passages = cut_passages(*given_, state.sizes.tokens, plan.limits.context);
 }
 
-WorkProgress& Calibration::gather(WorkerOptions workers, double seconds,
-                                  std::optional<size_t> tokens) {
+WorkProgress& Calibration::gather(LoadOptions load, double seconds, std::optional<size_t> tokens) {
   WorkState& state = folder_.state;
   std::unique_ptr<WorkerGroup> group;
   if (state.passages.empty() || state.observed_passages < state.passages.size()) {
-    workers.observe = true;
-    group = start_workers(workers, model_, {});
+    load.instruments.observe = true;
+    group = start_workers(load, model_, {});
     if (state.sizes.tokens == 0) size(*group, group->plan(), seconds, tokens);
   }
   const WorkTimes predicted = times();

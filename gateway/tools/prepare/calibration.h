@@ -23,7 +23,7 @@ class Calibration {
 
   // Sizes the whole job, gets the text, and runs it through the model, as far as the folder does
   // not have all that already. Returns the job's progress.
-  WorkProgress& gather(WorkerOptions workers, double seconds, std::optional<size_t> tokens);
+  WorkProgress& gather(LoadOptions load, double seconds, std::optional<size_t> tokens);
 
   // These are for afterwards.
   WorkTimes times() const;

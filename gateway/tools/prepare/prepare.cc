@@ -18,17 +18,18 @@ namespace {
 constexpr size_t kMinContext = 16;
 
 // Room for a batch of passages, within a bound on the KV cache, and for one sequence of `length`.
-WorkerOptions for_passages(WorkerOptions workers, const Model& model, size_t length) {
+LoadOptions for_passages(LoadOptions load, const Model& model, size_t length) {
   constexpr size_t kCacheBytes = size_t{1536} << 20;
   if (length < kMinContext) {
     bad_input("a context of {} is too short to calibrate in; it takes {}", length, kMinContext);
   }
-  workers.context = std::min(kLongestPassage, length);
+  load.plan.context = std::min(kLongestPassage, length);
   const size_t batch = std::clamp<size_t>(
-      kCacheBytes / (workers.context * kv_token_bytes(model, workers.kv_type)), 4, kMaxSequences);
-  workers.sequences = std::max(batch, ceil_div(length, workers.context));
-  workers.threads = workers.thread_count();
-  return workers;
+      kCacheBytes / (load.plan.context * kv_token_bytes(model, load.plan.kv_type)), 4,
+      kMaxSequences);
+  load.plan.sequences = std::max(batch, ceil_div(length, load.plan.context));
+  load.launch.threads = load.launch.thread_count();
+  return load;
 }
 
 std::string settings_digest(const Profile& profile, size_t length, KvType kv_type,
@@ -54,16 +55,16 @@ std::optional<Profile> existing_profile(const std::filesystem::path& path, const
 }
 
 // Fills in each mode's choices and KL, on workers that hold every layer's selectors.
-void choose_modes(const Model& model, WorkerOptions workers, std::span<const LayerFit> fits,
+void choose_modes(const Model& model, LoadOptions load, std::span<const LayerFit> fits,
                   const Calibration& calibration, WorkFolder& folder, WorkProgress& progress,
                   Profile& profile) {
   auto draft = std::make_shared<Profile>(profile);
   draft->mode(Quality::kExact).choices.resize(fits.size());
-  workers.profile = draft;
-  workers.sequences = 1;
-  workers.context = std::ranges::max(calibration.held_out(), {}, &Passage::size).size();
+  load.model.profile = draft;
+  load.plan.sequences = 1;
+  load.plan.context = std::ranges::max(calibration.held_out(), {}, &Passage::size).size();
   progress.begin("measuring each layer's sensitivity");
-  const auto group = start_workers(workers, model, {});
+  const auto group = start_workers(load, model, {});
   const auto advance = [&](size_t tokens) {
     progress.advance(tokens * folder.state.rates.token_seconds);
   };
@@ -82,34 +83,34 @@ void choose_modes(const Model& model, WorkerOptions workers, std::span<const Lay
 }
 
 // On workers that are placed as they will be for `balanced`.
-QualitySpeeds measure_speeds(const Model& model, WorkerOptions workers, const Profile& profile,
+QualitySpeeds measure_speeds(const Model& model, LoadOptions load, const Profile& profile,
                              Passage passage) {
   log::info("timing each quality");
   passage.resize(
       std::min({passage.size(), kLongestPassage, profile.fitted_positions.value_or(SIZE_MAX)}));
-  workers.profile = std::make_shared<Profile>(profile);
-  workers.quality = Quality::kBalanced;
-  workers.sequences = 1;
-  workers.context = passage.size();
-  const auto group = start_workers(workers, model, {});
+  load.model.profile = std::make_shared<Profile>(profile);
+  load.model.quality = Quality::kBalanced;
+  load.plan.sequences = 1;
+  load.plan.context = passage.size();
+  const auto group = start_workers(load, model, {});
   return time_qualities(*group, group->plan(), passage);
 }
 
 }  // namespace
 
-Prepared prepare_profile(const Model& model, const TextModel& text, WorkerOptions workers,
+Prepared prepare_profile(const Model& model, const TextModel& text, LoadOptions load,
                          const PrepareOptions& options) {
-  const size_t length =
-      sequence_length(model, std::min(workers.context_for(model), kMaxSequences * kLongestPassage));
-  workers = for_passages(std::move(workers), model, length);
+  const size_t length = sequence_length(
+      model, std::min(load.plan.context_for(model), kMaxSequences * kLongestPassage));
+  load = for_passages(std::move(load), model, length);
   std::optional<TokenizedText> given;
   if (options.calibration) {
     check_calibration(given.emplace(text.tokenizer, *options.calibration, model.vocabulary),
                       options.calibration_name);
   }
   if (options.output && !options.if_missing) check_writable(*options.output);
-  Profile profile{.fingerprint = find_fingerprint(model, workers.threads),
-                  .quant = workers.source.quant};
+  Profile profile{.fingerprint = find_fingerprint(model, load.launch.threads),
+                  .quant = load.model.source.quant};
   const std::filesystem::path path =
       options.output ? *options.output
                      : cached_profile_path(model, profile.fingerprint, profile.quant);
@@ -119,15 +120,15 @@ Prepared prepare_profile(const Model& model, const TextModel& text, WorkerOption
   if (std::optional<Profile> found = to_keep()) return {path, *std::move(found)};
   std::error_code reported_next;
   if (!options.output) std::filesystem::create_directories(path.parent_path(), reported_next);
-  WorkFolder folder(path, model, settings_digest(profile, length, workers.kv_type, options));
+  WorkFolder folder(path, model, settings_digest(profile, length, load.plan.kv_type, options));
   // The run that we waited for may have written it.
   if (std::optional<Profile> found = to_keep()) return {path, *std::move(found)};
 
   Calibration calibration(model, text, given ? &*given : nullptr, length, folder);
-  WorkProgress& progress = calibration.gather(workers, 60 * options.minutes, options.tokens);
+  WorkProgress& progress = calibration.gather(load, 60 * options.minutes, options.tokens);
   profile.tokens = count_tokens(folder.state.passages);
   const std::vector<LayerFit> fits =
-      fit_layers(model, calibration, folder, workers.threads, progress);
+      fit_layers(model, calibration, folder, load.launch.threads, progress);
   for (const LayerFit& fit : fits) profile.layers.push_back(fit.profile);
   if (model.positions.present() && folder.state.sizes.max_rank > 0 &&
       calibration.fitted_positions() < model.context_limit) {
@@ -135,15 +136,15 @@ Prepared prepare_profile(const Model& model, const TextModel& text, WorkerOption
     log::warn("the text reached only position {}, so later tokens will run every neuron",
               *profile.fitted_positions);
   }
-  choose_modes(model, workers, fits, calibration, folder, progress, profile);
-  count_firing(model, calibration, fits, workers.threads, progress, profile);
+  choose_modes(model, load, fits, calibration, folder, progress, profile);
+  count_firing(model, calibration, fits, load.launch.threads, progress, profile);
 
   profile.keep_only({{Quality::kBalanced, Quality::kFast}});
   AtomicFile file(path, folder.path());
   write_profile(profile, file);
   Prepared prepared{path, read_profile(path, model, profile.fingerprint)};
   folder.remove();
-  prepared.speeds = measure_speeds(model, workers, prepared.profile, calibration.held_out()[0]);
+  prepared.speeds = measure_speeds(model, load, prepared.profile, calibration.held_out()[0]);
   return prepared;
 }
 

@@ -27,7 +27,7 @@ struct Prepared {
 
 // Measures the model on real workers, and writes its profile. All that can be refused is checked
 // before the work starts.
-Prepared prepare_profile(const Model& model, const TextModel& text, WorkerOptions workers,
+Prepared prepare_profile(const Model& model, const TextModel& text, LoadOptions load,
                          const PrepareOptions& options);
 
 }  // namespace hearth

@@ -21,7 +21,7 @@ double median(std::vector<double> values) {
 
 QualitySpeeds time_qualities(StepRunner& runner, const Plan& plan, const Passage& passage) {
   const auto time = [&](size_t quality, size_t first, size_t count) {
-    const Replay replay{runner, plan.options.profile->modes[quality].choices};
+    const Replay replay{runner, plan.options.model.profile->modes[quality].choices};
     const Stopwatch watch;
     replay.run(std::span(passage).subspan(first, count), first,
                [](size_t, size_t, const StepResult&) {});

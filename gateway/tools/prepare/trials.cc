@@ -38,7 +38,7 @@ Trials::Trials(StepRunner& runner, const Plan& plan, std::span<const Passage> he
       held_out_(held_out),
       folder_(folder),
       advance_(advance),
-      pool_(plan.options.threads),
+      pool_(plan.threads),
       exact_(held_out.size()) {}
 
 void Trials::for_each_logits(

@@ -24,7 +24,7 @@ CpuPlayback play_to_cpu_workers(const Recording& recording, const Plan& plan) {
         plan.placement.layers,
         [&](const Placement::Layer& layer) { return !layer.cold[index].empty(); });
     if (per_step == 0) continue;
-    LoneWorker worker(plan.options, index);
+    LoneWorker worker(plan.options.launch, index);
     worker.load(plan.cold_load(index));
     size_t left = recording.exchanges(index).size();
     for (const Recording::Exchange& exchange : recording.exchanges(index)) {

@@ -107,11 +107,11 @@ Buffer read_recording(const std::filesystem::path& path) {
 
 }  // namespace
 
-std::string identify_model(const Model& model, const WorkerOptions& options) {
-  const ModelSource& source = options.source;
+std::string identify_model(const Model& model, const LoadOptions& options) {
+  const ModelSource& source = options.model.source;
   return fmt::format("{} {}",
                      source.synthetic_shape.empty()
-                         ? find_fingerprint(model, options.thread_count())
+                         ? find_fingerprint(model, options.launch.thread_count())
                          : source.synthetic_shape,
                      model.loaded_bytes());
 }

@@ -29,7 +29,7 @@ struct RecordedRun {
   size_t steps = 0;       // After the warm-up.
 };
 
-std::string identify_model(const Model& model, const WorkerOptions& options);
+std::string identify_model(const Model& model, const LoadOptions& options);
 std::string identify_placement(const Placement& placement);
 
 // Writes one. Thread-safe.

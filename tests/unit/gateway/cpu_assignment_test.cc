@@ -65,12 +65,12 @@ TEST_F(TwoNodes, CoresAreNamedByListOrNode) {
 }
 
 TEST(CpuAssignments, StartedWorkersTakeTheSetsInOrder) {
-  const WorkerOptions options{.cpu_workers = {"a", "unix:/b", "c"},
+  const LaunchOptions options{.cpu_workers = {"a", "unix:/b", "c"},
                               .threads = 8,
                               .gpu_threads = 3,
                               .cpu_threads = 2,
                               .cpu_cores = {{0}, {1}}};
-  options.check_cpu_workers();
+  LoadOptions{.launch = options}.check_cpu_workers();
   EXPECT_EQ(options.cpu_assignment(0).cpus, CpuSet{0});
   EXPECT_EQ(options.cpu_assignment(1).cpus, CpuSet{});
   EXPECT_EQ(options.cpu_assignment(2).cpus, CpuSet{1});
@@ -79,7 +79,7 @@ TEST(CpuAssignments, StartedWorkersTakeTheSetsInOrder) {
 }
 
 TEST(CpuAssignments, OneWorkerHasAllThreadsAndIsNotBound) {
-  const CpuAssignment assignment = WorkerOptions{.threads = 5}.cpu_assignment(0);
+  const CpuAssignment assignment = LaunchOptions{.threads = 5}.cpu_assignment(0);
   EXPECT_EQ(assignment.threads, 5);
   EXPECT_TRUE(assignment.cpus.empty());
 }

@@ -14,14 +14,15 @@ namespace {
 class Steps : public testing::Test {
  protected:
   static Plan plan_for(double hot_fraction) {
-    const WorkerOptions options{.hot_fraction = hot_fraction, .threads = 1, .context = 64};
+    const LoadOptions options{.plan = {.hot_fraction = hot_fraction, .context = 64},
+                              .launch = {.threads = 1}};
     const Card card{"card", size_t{1} << 30, size_t{1} << 30};
     return make_plan(options, open_model({.synthetic_shape = "tiny"}), {card, {true, false}});
   }
 
   void write(double hot_fraction, size_t token_count, std::span<const LayerChoice> choices = {}) {
     plan = plan_for(hot_fraction);
-    plan.options.profile = std::make_shared<Profile>(Profile{.fitted_positions = 20});
+    plan.options.model.profile = std::make_shared<Profile>(Profile{.fitted_positions = 20});
     layout.emplace(plan.link);
     memory.emplace(SharedMemory::create(layout->bytes));
     const std::vector<int32_t> tokens(token_count);

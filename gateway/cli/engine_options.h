@@ -11,16 +11,16 @@ namespace hearth {
 
 inline constexpr size_t kMaxTokens = size_t{1} << 24;
 
-inline void add_core_options(CLI::App& app, WorkerOptions& options) {
-  add_number<size_t>(app, "--gpu-threads", options.gpu_threads, 1, ThreadPool::kMaxThreads,
+inline void add_core_options(CLI::App& app, LoadOptions& options) {
+  add_number<size_t>(app, "--gpu-threads", options.launch.gpu_threads, 1, ThreadPool::kMaxThreads,
                      "The GPU worker's threads (default: -t)");
-  add_number<size_t>(app, "--cpu-threads", options.cpu_threads, 1, ThreadPool::kMaxThreads,
+  add_number<size_t>(app, "--cpu-threads", options.launch.cpu_threads, 1, ThreadPool::kMaxThreads,
                      "Each CPU worker's threads (default: they divide -t)");
   const auto set_gpu_cores = [&](const std::string& text) {
     for (const CpuSet& set : parse_cores("--gpu-cores", text, allowed_cpus())) {
-      options.gpu_cores.insert(options.gpu_cores.end(), set.begin(), set.end());
+      options.launch.gpu_cores.insert(options.launch.gpu_cores.end(), set.begin(), set.end());
     }
-    std::ranges::sort(options.gpu_cores);
+    std::ranges::sort(options.launch.gpu_cores);
   };
   app.add_option_function<std::string>("--gpu-cores", set_gpu_cores,
                                        "The GPU worker's CPUs, as in 0-3,8 or node:0")
@@ -28,7 +28,7 @@ inline void add_core_options(CLI::App& app, WorkerOptions& options) {
   const auto set_cpu_cores = [&](const std::vector<std::string>& texts) {
     for (const std::string& text : texts) {
       std::ranges::move(parse_cores("--cpu-cores", text, allowed_cpus()),
-                        std::back_inserter(options.cpu_cores));
+                        std::back_inserter(options.launch.cpu_cores));
     }
   };
   app.add_option_function<std::vector<std::string>>(
@@ -38,9 +38,10 @@ inline void add_core_options(CLI::App& app, WorkerOptions& options) {
       ->allow_extra_args(false);
   const auto set_shares = [&](const std::string& text) {
     for (const std::string& part : CLI::detail::split(text, ',')) {
-      options.cpu_shares.push_back(
+      options.plan.cpu_shares.push_back(
           parse_number("one of --cpu-shares", CLI::detail::trim_copy(part), 1e-3, 1e6));
     }
+    options.launch.stock_workers = std::max<size_t>(1, options.plan.cpu_shares.size());
   };
   app.add_option_function<std::string>(
          "--cpu-shares", set_shares,
@@ -49,49 +50,52 @@ inline void add_core_options(CLI::App& app, WorkerOptions& options) {
 }
 
 // Those that need no model.
-inline void add_worker_options(CLI::App& app, WorkerOptions& options) {
+inline void add_worker_options(CLI::App& app, LoadOptions& options) {
   app.option_defaults()->group("Engine");
   add_choice<DeviceKind>(
-      app, "--device", options.device,
+      app, "--device", options.plan.device,
       {{"auto", DeviceKind::kAuto}, {"cuda", DeviceKind::kCuda}, {"host", DeviceKind::kHost}},
       "Where the GPU worker computes (default auto)");
-  app.add_option("--gpu-worker", options.gpu_worker, "The command that starts the GPU worker");
-  add_number(app, "--worker-timeout", options.timeout_seconds, 0.0, 86400.0,
+  app.add_option("--gpu-worker", options.launch.gpu_worker,
+                 "The command that starts the GPU worker");
+  add_number(app, "--worker-timeout", options.launch.timeout_seconds, 0.0, 86400.0,
              "Seconds without progress that count as a stall; 0 for none (default 60)");
-  add_number<size_t>(app, "-t,--threads", options.threads, 1, ThreadPool::kMaxThreads,
+  add_number<size_t>(app, "-t,--threads", options.launch.threads, 1, ThreadPool::kMaxThreads,
                      "Threads (default: the usable performance cores)");
 }
 
 // Those that decide what is loaded, and where.
-inline void add_load_options(CLI::App& app, WorkerOptions& options) {
+inline void add_load_options(CLI::App& app, LoadOptions& options) {
   add_worker_options(app, options);
   app.add_option_function<std::string>(
          "--vram-budget",
-         [&](const std::string& text) { options.vram_budget = parse_size("--vram-budget", text); },
+         [&](const std::string& text) {
+           options.plan.vram_budget = parse_size("--vram-budget", text);
+         },
          "The most VRAM to use, as in 6G or 512M; a bare number is GiB (default: what is free)")
       ->type_name("SIZE");
-  app.add_flag("--no-graph", options.no_graph, "Launch kernels one by one, for profilers");
-  add_number(app, "--hot-fraction", options.hot_fraction, 0.0, 1.0,
+  app.add_flag("--no-graph", options.launch.no_graph, "Launch kernels one by one, for profilers");
+  add_number(app, "--hot-fraction", options.plan.hot_fraction, 0.0, 1.0,
              "Share of the FFN's neurons on the GPU worker (default: the fastest)");
-  add_choice<WeightType>(app, "--quant", options.source.quant,
+  add_choice<WeightType>(app, "--quant", options.model.source.quant,
                          {{"q8_0", WeightType::kQ8_0}, {"q4_0", WeightType::kQ4_0}},
                          "Quantize float weights at load");
-  add_choice<KvType>(app, "--kv-type", options.kv_type,
+  add_choice<KvType>(app, "--kv-type", options.plan.kv_type,
                      {{"f16", KvType::kF16}, {"q8", KvType::kQ8}},
                      "The KV cache's numbers; q8 takes about half the memory (default f16)");
-  add_choice<Transport>(app, "--transport", options.transport,
+  add_choice<Transport>(app, "--transport", options.launch.transport,
                         {{"shm", Transport::kSharedMemory}, {"grpc", Transport::kGrpc}},
                         "The link to CPU workers (default shm)");
-  app.add_option("--cpu-worker", options.cpu_workers,
+  app.add_option("--cpu-worker", options.launch.cpu_workers,
                  "A command to start, or grpc[s]://HOST:PORT or unix:PATH to attach to; repeatable")
       ->allow_extra_args(false);
   add_core_options(app, options);
-  add_number<size_t>(app, "-c,--ctx", options.context, 2, kMaxTokens,
+  add_number<size_t>(app, "-c,--ctx", options.plan.context, 2, kMaxTokens,
                      "Tokens per sequence (default 4096, or the model's limit if lower)");
 }
 
 inline void add_engine_options(CLI::App& app, CommonArguments& common) {
-  add_load_options(app, common.workers);
+  add_load_options(app, common.load);
   std::map<std::string, Quality> qualities;
   for (const QualityInfo& quality : kQualities) qualities.emplace(quality.name, quality.quality);
   add_choice(
@@ -99,7 +103,7 @@ inline void add_engine_options(CLI::App& app, CommonArguments& common) {
       "Mean KL budget: exact 0, balanced 0.02, fast 0.08 (default: balanced with predictors, "
       "else exact)");
   add_file(app, "--profile", common.profile.file, "A profile other than the cached one");
-  app.add_flag("--sparse-prompt", common.workers.sparse_prompt,
+  app.add_flag("--sparse-prompt", common.load.model.sparse_prompt,
                "Select neurons for prompt tokens too");
 }
 
