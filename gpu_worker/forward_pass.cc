@@ -98,9 +98,9 @@ void ForwardPass::run(std::span<const Command> commands) {
   const auto logits = channel_.logits.first(inputs_.outputs.size() * model_.vocabulary);
   std::ranges::copy(head_context_->space.logits.staged().first(logits.size()), logits.begin());
   finish_logits(logits);
-  channel_.header.result = WorkResult::of(total, started_ns);
-  channel_.header.ffn_bytes_read = total.bytes_read - outside_ffn;
-  channel_.header.vram_bytes_read = vram_bytes_read;
+  channel_.totals.result = WorkResult::of(total, started_ns);
+  channel_.totals.ffn_bytes_read = total.bytes_read - outside_ffn;
+  channel_.totals.vram_bytes_read = vram_bytes_read;
 }
 
 FfnStats ForwardPass::run_on(DeviceContext& context, std::span<const Command> commands,
@@ -111,9 +111,7 @@ FfnStats ForwardPass::run_on(DeviceContext& context, std::span<const Command> co
   context.space.sparse.stage(inputs_.sparse);
   context.space.pages.stage(inputs_.pages);
   context.space.outputs.stage(inputs_.outputs);
-  // Only decode steps come again in the same shape. The commands, which hold the token count,
-  // decide every argument of their work.
-  const bool decodes = inputs_.outputs.size() == inputs_.tokens();
+  const bool decodes = inputs_.kind == StepKind::kDecode;
   FfnStats stats;
   const auto queue_work = [&] {
     queue_uploads(context);

@@ -22,6 +22,7 @@ LinkShape link_shape(const v1::GpuLoadRequest& request, const Model& model) {
   return {.layers = model.layers.size(),
           .width = model.width,
           .vocabulary = model.vocabulary,
+          .max_slices = request.max_slices(),
           .max_tokens = request.max_tokens(),
           .max_outputs = request.max_outputs(),
           .kv_pages = request.kv_pages(),

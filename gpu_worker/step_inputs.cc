@@ -22,18 +22,18 @@ StepInputs::StepInputs(const Model& model, size_t context, const LinkShape& shap
       embedding_(loader.load_rows(model.embedding, host)),
       positions_(loader.load_rows(model.positions, host)),
       project_in_(loader.load_rows(model.project_in, host)),
-      kv_pages_(shape.kv_pages) {
+      max_outputs_(shape.max_outputs) {
   for (const Rope& rope : model.ropes) frequencies_.push_back(rope.frequencies(context));
 }
 
-void StepInputs::embed(std::span<const StepToken> tokens) {
+void StepInputs::embed(std::span<const int32_t> tokens) {
   const size_t width = model_.width;
   const size_t narrow = embedding_.columns;
   embeddings.resize(tokens.size() * width);
   rows_.resize(tokens.size() * std::max(narrow, width));
   float* looked_up = project_in_.rows > 0 ? rows_.data() : embeddings.data();
   for (size_t i = 0; i < tokens.size(); ++i) {
-    const auto id = static_cast<uint32_t>(tokens[i].id);
+    const auto id = static_cast<uint32_t>(tokens[i]);
     check_index("token id", id, embedding_.rows);
     const std::span row(looked_up + i * narrow, narrow);
     decode_row(embedding_, id, row);
@@ -68,33 +68,45 @@ void StepInputs::rotate() {
   }
 }
 
+void StepInputs::add_slice(const SliceEntry& slice, const GpuChannel& channel) {
+  check_index("slice length", slice.tokens - size_t{1}, channel.tokens.size() - tokens());
+  check_index("page count", slice.pages, channel.pages.size() - pages.size() + 1);
+  check_index("output count", slice.outputs,
+              std::min<size_t>(slice.tokens, max_outputs_ - outputs.size()) + 1);
+  check_index("page entry", (size_t{slice.first_position} + slice.tokens - 1) / kPageTokens,
+              slice.pages);
+  const auto page_list = static_cast<uint32_t>(pages.size());
+  for (const uint32_t page : channel.pages.subspan(page_list, slice.pages)) {
+    check_index("KV page", page, channel.pages.size());
+    pages.push_back(page);
+  }
+  for (uint32_t i = 0; i < slice.tokens; ++i) {
+    const uint32_t position = slice.first_position + i;
+    if (i + slice.outputs >= slice.tokens) outputs.push_back(tokens());
+    places.push_back({position, page_list});
+    sparse.push_back(position >= slice.sparse_from && position < slice.sparse_until ? 1 : 0);
+  }
+}
+
 void StepInputs::read(const GpuChannel& channel) {
   const StepHeader header = channel.header;
-  check_index("last token", header.tokens - size_t{1}, channel.tokens.size());
-  check_index("output count", header.outputs, channel.outputs.size() + 1);
-  check_index("page count", header.pages, channel.pages.size() + 1);
-  pages.assign(channel.pages.begin(), channel.pages.begin() + header.pages);
-  outputs.assign(channel.outputs.begin(), channel.outputs.begin() + header.outputs);
-  for (const uint32_t page : pages) check_index("KV page", page, kv_pages_);
-  for (const uint32_t token : outputs) check_index("output token", token, header.tokens);
-
+  check_index("last slice", header.slices - size_t{1}, channel.slices.size());
+  kind = header.kind;
+  slices_.assign(channel.slices.begin(), channel.slices.begin() + header.slices);
   places.clear();
   sparse.clear();
-  for (const StepToken token : channel.tokens.first(header.tokens)) {
-    check_index("page entry", token.page_list + token.position / kPageTokens, pages.size());
-    places.push_back({token.position, token.page_list});
-    sparse.push_back(token.sparse);
-  }
-  embed(channel.tokens.first(header.tokens));
+  pages.clear();
+  outputs.clear();
+  for (const SliceEntry& slice : slices_) add_slice(slice, channel);
+  embed(channel.tokens.first(tokens()));
   rotate();
 }
 
 size_t StepInputs::seen_tokens(size_t window) const {
   size_t total = 0;
-  for (size_t i = 0; i < places.size(); ++i) {
-    const size_t length = places[i].position + size_t{1};
-    const bool follows = i > 0 && places[i - 1].page_list == places[i].page_list;
-    total += follows ? 1 : window > 0 ? std::min(length, window) : length;
+  for (const SliceEntry& slice : slices_) {
+    const size_t before = slice.first_position;
+    total += (window > 0 ? std::min(before, window - 1) : before) + slice.tokens;
   }
   return total;
 }

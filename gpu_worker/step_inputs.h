@@ -24,10 +24,10 @@ class StepInputs {
 
   size_t tokens() const { return places.size(); }
 
-  // Positions in the KV cache that any of the step's tokens sees, with a window as in
-  // AttentionSpec.
+  // Positions in the KV cache that any of the step's tokens sees. A `window` of 0 sees all.
   size_t seen_tokens(size_t window) const;
 
+  StepKind kind = StepKind::kPrompt;
   std::vector<float> embeddings;
   std::vector<float> rotations;
   std::vector<TokenPlace> places;
@@ -36,14 +36,16 @@ class StepInputs {
   std::vector<uint32_t> outputs;
 
  private:
-  void embed(std::span<const StepToken> tokens);
+  void add_slice(const SliceEntry& slice, const GpuChannel& channel);
+  void embed(std::span<const int32_t> tokens);
   void rotate();
 
   const Model& model_;
   Device& host_;
   RowMatrix embedding_, positions_, project_in_;
   std::vector<float> rows_;  // Out of those tables.
-  size_t kv_pages_;
+  size_t max_outputs_;
+  std::vector<SliceEntry> slices_;
   std::vector<std::vector<float>> frequencies_;  // For each of the model's ropes.
 };
 

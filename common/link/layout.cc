@@ -13,8 +13,9 @@ LinkLayout::LinkLayout(LinkShape link_shape)
   commands = reserve(max_gpu_commands() * sizeof(Command));
   results = reserve(max_gpu_commands() * sizeof(WorkResult));
   header = reserve(sizeof(StepHeader));
-  tokens = reserve(shape.max_tokens * sizeof(StepToken));
-  outputs = reserve(shape.max_outputs * sizeof(uint32_t));
+  totals = reserve(sizeof(StepTotals));
+  slices = reserve(shape.max_slices * sizeof(SliceEntry));
+  tokens = reserve(shape.max_tokens * sizeof(int32_t));
   pages = reserve(shape.kv_pages * sizeof(uint32_t));
   logits = reserve(shape.max_outputs * shape.vocabulary * sizeof(float));
   observed = reserve(observed_values() * sizeof(float));
@@ -53,8 +54,9 @@ GpuChannel::GpuChannel(const SharedMemory& memory, const LinkLayout& layout)
       commands(memory.array<Command>(layout.commands, layout.max_gpu_commands())),
       results(memory.array<WorkResult>(layout.results, layout.max_gpu_commands())),
       header(memory.at<StepHeader>(layout.header)),
-      tokens(memory.array<StepToken>(layout.tokens, layout.shape.max_tokens)),
-      outputs(memory.array<uint32_t>(layout.outputs, layout.shape.max_outputs)),
+      totals(memory.at<StepTotals>(layout.totals)),
+      slices(memory.array<SliceEntry>(layout.slices, layout.shape.max_slices)),
+      tokens(memory.array<int32_t>(layout.tokens, layout.shape.max_tokens)),
       pages(memory.array<uint32_t>(layout.pages, layout.shape.kv_pages)),
       logits(
           memory.array<float>(layout.logits, layout.shape.max_outputs * layout.shape.vocabulary)),

@@ -8,6 +8,7 @@
 
 #include "common/link/mailbox.h"
 #include "common/link/shared_memory.h"
+#include "common/link/step_table.h"
 
 // What lies where in the shared memory of a gateway and its workers.
 namespace hearth {
@@ -16,6 +17,7 @@ struct LinkShape {
   size_t layers = 0;
   size_t width = 0;
   size_t vocabulary = 0;
+  size_t max_slices = 0;   // Sequences in one step.
   size_t max_tokens = 0;   // In one step.
   size_t max_outputs = 0;  // Tokens of one step that get logits.
   size_t kv_pages = 0;
@@ -59,21 +61,11 @@ struct ColdChannel {
   std::span<uint32_t> lists;
 };
 
-struct StepToken {
-  int32_t id;
-  uint32_t position;
-  uint32_t page_list;  // Where its sequence's KV pages start in the step's `pages`.
-  uint32_t sparse;     // 1 if the layers' selectors apply to it.
-};
-
-struct StepHeader {
-  uint32_t tokens;
-  uint32_t outputs;
-  uint32_t pages;
-  uint32_t timed;     // 1 asks for a result for each command, which on CUDA rules out a graph.
-  WorkResult result;  // The GPU worker's, for the whole step.
-  uint64_t vram_bytes_read;  // These two are parts of its bytes.
-  uint64_t ffn_bytes_read;   // Predictors included.
+// What the GPU worker did in a whole step.
+struct StepTotals {
+  WorkResult result;
+  uint64_t vram_bytes_read;  // The part of its bytes that came from VRAM.
+  uint64_t ffn_bytes_read;   // The part that FFNs and predictors read.
 };
 
 struct LinkLayout {
@@ -105,8 +97,8 @@ struct LinkLayout {
 
   LinkShape shape;
   std::vector<ColdLayout> cold;
-  uint64_t mailbox, commands, results, header, tokens, outputs, pages, logits,
-      observed;  // The GPU worker's.
+  // The offsets of the areas of GpuChannel.
+  uint64_t mailbox, commands, results, header, totals, slices, tokens, pages, logits, observed;
   uint64_t fences;
   size_t bytes;
 };
@@ -119,8 +111,9 @@ struct GpuChannel {
   std::span<Command> commands;
   std::span<WorkResult> results;  // Of a timed step.
   StepHeader& header;
-  std::span<StepToken> tokens;
-  std::span<uint32_t> outputs;  // Indices into `tokens`.
+  StepTotals& totals;
+  std::span<SliceEntry> slices;
+  std::span<int32_t> tokens;
   std::span<uint32_t> pages;
   std::span<float> logits;    // [outputs][vocabulary]
   std::span<float> observed;  // [layers][the step's tokens][width]

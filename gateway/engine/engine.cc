@@ -89,8 +89,9 @@ void Engine::run_step() {
   scheduler_.decode(result.logits);
   std::unique_lock lock(mutex_);
   const Scheduler::Progress progress = scheduler_.complete();
-  EngineStats::Phase& phase = progress.prompt_tokens > 0 ? stats_.prefill : stats_.decode;
-  phase.tokens += progress.prompt_tokens > 0 ? progress.prompt_tokens : step_.slices.size();
+  const bool is_prompt = step_.kind == StepKind::kPrompt;
+  EngineStats::Phase& phase = is_prompt ? stats_.prefill : stats_.decode;
+  phase.tokens += is_prompt ? progress.prompt_tokens : step_.tokens();
   phase.seconds += watch.seconds();
   phase.bytes_read += result.gpu.bytes_read + result.cpu.bytes_read;
   phase.vram_bytes_read += result.vram_bytes_read;

@@ -7,7 +7,7 @@
 
 namespace hearth {
 
-// The most sequences that one step can hold, and the most tokens that it gives logits for.
+// The most sequences that a user may run at once.
 inline constexpr size_t kMaxSequences = 32;
 
 struct EngineLimits {
@@ -15,11 +15,13 @@ struct EngineLimits {
   size_t context = 0;      // Tokens of one sequence, prompt and answer together.
   size_t sequences = 1;    // That run at once.
   size_t step_tokens = 0;  // At least `sequences`.
-  size_t kv_tokens =
-      0;  // The KV cache's, at least a context. With 0, each sequence has a full one.
+  // Of the KV cache, and at least a context. With 0, each sequence has a full one.
+  size_t kv_tokens = 0;
+  size_t logit_rows = 32;  // Tokens of one step that get logits. At least `sequences`.
 
   size_t kv_pages() const;
 };
+static_assert(EngineLimits().logit_rows >= kMaxSequences);
 
 // Pages for so many positions.
 size_t pages_for(size_t tokens);

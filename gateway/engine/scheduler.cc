@@ -40,15 +40,16 @@ void Scheduler::plan(Step& step) {
 
   step.slices.clear();
   planned_.clear();
-  spare_outputs_ = kMaxSequences - running_.size();
+  spare_outputs_ = limits_.logit_rows - running_.size();
   if (!policy_.prompts_first || std::ranges::all_of(running_, &Sequence::decodes)) {
     for (Sequence& sequence : running_) {
       if (sequence.decodes()) add_slice(sequence, 1, step);
     }
   }
-  const size_t room = limits_.step_tokens - step.slices.size();
-  plan_prompts(step.slices.empty() ? room : std::min(room, policy_.prompt_tokens_beside_decoding),
-               step);
+  const size_t decoding = step.slices.size();
+  const size_t room = limits_.step_tokens - decoding;
+  plan_prompts(decoding == 0 ? room : std::min(room, policy_.prompt_tokens_beside_decoding), step);
+  step.kind = step.slices.size() > decoding ? StepKind::kPrompt : StepKind::kDecode;
 }
 
 void Scheduler::preempt_and_admit() {

@@ -6,25 +6,34 @@
 #include <span>
 #include <vector>
 
+#include "common/link/step_table.h"
 #include "common/model/profile.h"
 #include "common/neurons/ffn_job.h"
 
 namespace hearth {
 
+// One sequence's part of a step. Its spans are borrowed.
+struct Slice {
+  std::span<const int32_t> tokens;  // Consecutive in their sequence.
+  size_t first_position = 0;
+  std::span<const uint32_t> pages;  // The sequence's KV pages, up to the last of these tokens.
+  size_t outputs = 0;               // This many of the last tokens get logits.
+  bool sparse = false;  // Step::choices apply to its tokens, but for a profile's dense positions.
+};
+
 // One pass through the model, for some tokens of some sequences. Its spans are borrowed.
 struct Step {
-  struct Slice {
-    std::span<const int32_t> tokens;  // Consecutive in their sequence.
-    size_t first_position = 0;
-    std::span<const uint32_t> pages;  // The sequence's KV pages, up to the last of these tokens.
-    size_t outputs = 0;               // This many of the last tokens get logits.
-    bool sparse = false;  // `choices` apply to its tokens, but for a profile's dense positions.
-  };
-
+  StepKind kind = StepKind::kPrompt;
   std::vector<Slice> slices;
-  bool no_skip = false;                  // As in FfnJob.
+  bool no_skip = false;                  // Computes even the neurons that are known to add 0.
   std::span<const LayerChoice> choices;  // One per layer, or none for `exact`.
   bool observe = false;                  // The workers must have been started for that.
+
+  size_t tokens() const {
+    size_t count = 0;
+    for (const Slice& slice : slices) count += slice.tokens.size();
+    return count;
+  }
 };
 
 // What one worker did in some steps. The rest of their time, it had no commands.

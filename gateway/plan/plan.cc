@@ -40,7 +40,7 @@ EngineLimits choose_limits(const LoadOptions& options, const Model& model, uint6
   if (options.instruments.observe) {
     const size_t token_bytes = model.layers.size() * model.width * sizeof(float);
     limits.step_tokens =
-        std::min(limits.step_tokens, std::max(kMaxSequences, kObservedBytes / token_bytes));
+        std::min(limits.step_tokens, std::max(limits.logit_rows, kObservedBytes / token_bytes));
   }
   return limits;
 }
@@ -139,8 +139,9 @@ LinkShape shape_link(const Plan& plan) {
   LinkShape link{.layers = plan.model.layers.size(),
                  .width = plan.model.width,
                  .vocabulary = plan.model.vocabulary,
+                 .max_slices = plan.limits.sequences,
                  .max_tokens = plan.limits.step_tokens,
-                 .max_outputs = kMaxSequences,
+                 .max_outputs = plan.limits.logit_rows,
                  .kv_pages = plan.limits.kv_pages(),
                  .pieces = plan.pieces.size(),
                  .piece_bytes = plan.split.piece_bytes,
@@ -182,8 +183,8 @@ ColdLoad Plan::cold_load(size_t worker) const {
 
 VramNeeds Plan::vram_needs(const Hardware& hardware) const {
   const bool can_borrow = std::ranges::count(hardware.lend, true) > 0;
-  return {limits.step_tokens, kMaxSequences, limits.kv_pages(), can_borrow ? piece_bytes(model) : 0,
-          options.plan.kv_type};
+  return {limits.step_tokens, limits.logit_rows, limits.kv_pages(),
+          can_borrow ? piece_bytes(model) : 0, options.plan.kv_type};
 }
 
 std::string Plan::summary() const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/link/mailbox.h"
+#include "common/link/step_table.h"
 
 namespace hearth {
 
@@ -18,12 +19,11 @@ struct StepRecord {
 
   uint64_t started_ns = 0;  // When the gateway began to write the step.
   uint64_t ended_ns = 0;
+  StepKind kind = StepKind::kPrompt;
   size_t tokens = 0;
   size_t outputs = 0;
   WorkResult gpu_total{};
   std::vector<Worker> workers;  // The GPU worker first.
-
-  bool decodes() const { return tokens == outputs; }
 };
 
 }  // namespace hearth

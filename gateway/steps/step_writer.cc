@@ -34,43 +34,52 @@ void StepWriter::write(const Step& step, bool timed) {
     fail(ErrorCode::kInternal, "a step does not suit the workers");
   }
   timed_ = timed;
-  write_tokens(step);
+  write_slices(step);
   observed_ = step.observe;
   flags_ = step.no_skip ? Command::kNoSkip : 0;
   gpu_.mailbox.command_count = 0;
   for (ColdChannel& cold : cold_) cold.mailbox.command_count = 0;
   for (std::vector<size_t>& pieces : lent_) pieces.clear();
   // Uploading the cold neurons pays only when many tokens use them.
-  size_t next_piece = tokens_ > kShortStepTokens ? 0 : plan_.pieces.size();
+  const bool borrows = step.kind == StepKind::kPrompt && tokens_ > kShortStepTokens;
+  size_t next_piece = borrows ? 0 : plan_.pieces.size();
   for (uint32_t layer = 0; layer < layout_.shape.layers; ++layer)
     write_layer(step, layer, next_piece);
   choice_ = {};
   add_gpu({.operation = Operation::kHead});
 }
 
-void StepWriter::write_tokens(const Step& step) {
+void StepWriter::write_slices(const Step& step) {
   const Profile* profile = plan_.options.model.profile.get();
-  StepHeader header{.timed = timed_ ? 1U : 0U};
-  sparse_tokens_ = 0;
-  for (const Step::Slice& slice : step.slices) {
-    if (header.tokens + slice.tokens.size() > gpu_.tokens.size() ||
-        header.outputs + slice.outputs > gpu_.outputs.size() ||
-        header.pages + slice.pages.size() > gpu_.pages.size()) {
+  gpu_.header = {step.kind, 0, timed_ ? 1U : 0U};
+  tokens_ = sparse_tokens_ = 0;
+  outputs_ = 0;
+  size_t pages = 0;
+  for (const Slice& slice : step.slices) {
+    if (gpu_.header.slices == gpu_.slices.size() ||
+        tokens_ + slice.tokens.size() > gpu_.tokens.size() ||
+        outputs_ + slice.outputs > layout_.shape.max_outputs ||
+        pages + slice.pages.size() > gpu_.pages.size()) {
       fail(ErrorCode::kInternal, "a step does not fit in shared memory");
     }
-    for (size_t i = 0; i < slice.tokens.size(); ++i) {
-      if (i + slice.outputs >= slice.tokens.size()) gpu_.outputs[header.outputs++] = header.tokens;
-      const auto position = static_cast<uint32_t>(slice.first_position + i);
-      const bool sparse = slice.sparse && !step.choices.empty() && profile->selects_at(position);
-      gpu_.tokens[header.tokens++] = {slice.tokens[i], position, header.pages, sparse ? 1U : 0U};
-      if (sparse) sparse_tokens_ = header.tokens;
+    SliceEntry entry{
+        static_cast<uint32_t>(slice.tokens.size()), static_cast<uint32_t>(slice.pages.size()),
+        static_cast<uint32_t>(slice.first_position), static_cast<uint32_t>(slice.outputs)};
+    if (slice.sparse && !step.choices.empty()) {
+      entry.sparse_from = std::max(slice.first_position, profile->dense_positions);
+      entry.sparse_until = std::min(slice.first_position + slice.tokens.size(),
+                                    profile->fitted_positions.value_or(SIZE_MAX));
     }
-    std::ranges::copy(slice.pages, gpu_.pages.begin() + header.pages);
-    header.pages += slice.pages.size();
+    if (entry.sparse_from < entry.sparse_until) {
+      sparse_tokens_ = tokens_ + entry.sparse_until - entry.first_position;
+    }
+    gpu_.slices[gpu_.header.slices++] = entry;
+    std::ranges::copy(slice.tokens, gpu_.tokens.begin() + tokens_);
+    std::ranges::copy(slice.pages, gpu_.pages.begin() + pages);
+    tokens_ += entry.tokens;
+    outputs_ += entry.outputs;
+    pages += entry.pages;
   }
-  gpu_.header = header;
-  tokens_ = header.tokens;
-  outputs_ = header.outputs;
 }
 
 uint32_t StepWriter::first_neuron(uint32_t layer, size_t worker) const {
@@ -174,23 +183,24 @@ std::optional<size_t> StepWriter::late_cpu_worker() const {
 
 StepResult StepWriter::read_result() const {
   StepResult result{.logits = gpu_.logits.first(outputs_ * layout_.shape.vocabulary),
-                    .gpu = gpu_.header.result.stats(),
-                    .vram_bytes_read = gpu_.header.vram_bytes_read};
+                    .gpu = gpu_.totals.result.stats(),
+                    .vram_bytes_read = gpu_.totals.vram_bytes_read};
   for (const ColdChannel& cold : cold_) {
     for (const WorkResult& layer : cold.results.first(cold.queued())) {
       result.cpu += layer.stats();
     }
   }
-  result.ffn_bytes_read = gpu_.header.ffn_bytes_read + result.cpu.bytes_read;
+  result.ffn_bytes_read = gpu_.totals.ffn_bytes_read + result.cpu.bytes_read;
   if (observed_)
     result.observed = gpu_.observed.first(layout_.shape.layers * tokens_ * layout_.shape.width);
   return result;
 }
 
 void StepWriter::read_record(StepRecord& record) const {
+  record.kind = gpu_.header.kind;
   record.tokens = tokens_;
   record.outputs = outputs_;
-  record.gpu_total = gpu_.header.result;
+  record.gpu_total = gpu_.totals.result;
   const size_t count = std::min<size_t>(gpu_.mailbox.command_count, gpu_.commands.size());
   record.workers.assign(1, {gpu_.commands.first(count), gpu_.results.first(timed_ ? count : 0)});
   for (const ColdChannel& cold : cold_) {

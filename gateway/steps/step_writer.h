@@ -19,12 +19,13 @@ class StepWriter {
   // During a step: a CPU worker that has what it needs for a command, and has not answered.
   std::optional<size_t> late_cpu_worker() const;
 
-  // These two once every worker is done. The second leaves the times alone.
+  // Once every worker is done.
   StepResult read_result() const;
+  // Once every worker is done. It leaves the record's times alone.
   void read_record(StepRecord& record) const;
 
  private:
-  void write_tokens(const Step& step);
+  void write_slices(const Step& step);
   void write_layer(const Step& step, uint32_t layer, size_t& next_piece);
   void write_lending(size_t index);
   uint32_t first_neuron(uint32_t layer, size_t worker) const;

@@ -56,7 +56,7 @@ EvalResult evaluate(StepRunner& runner, const Plan& plan, std::span<const Passag
   const size_t vocabulary = plan.model.vocabulary;
   // On `host`, a batch gives the same bits as single tokens, in far less time.
   const Replay exact{
-      runner, {}, plan.uses_cuda() ? 1 : std::min(kMaxSequences, plan.limits.step_tokens)};
+      runner, {}, plan.uses_cuda() ? 1 : std::min(plan.limits.logit_rows, plan.limits.step_tokens)};
   const Replay chosen{
       .runner = runner, .choices = plan.choices(), .first_page = plan.limits.kv_pages() / 2};
   Tally tally;

@@ -13,13 +13,10 @@ WorkerWork work_of(const FfnStats& stats, uint64_t busy_ns, uint64_t total_ns) {
 }  // namespace
 
 bool WorkMeter::wants_timing(const Step& step) const {
-  size_t tokens = 0;
-  for (const Step::Slice& slice : step.slices) {
-    if (slice.outputs != slice.tokens.size()) return true;  // Only decoding has a graph.
-    tokens += slice.outputs;
-  }
+  if (step.kind != StepKind::kDecode || !uses_graphs_) return true;
   // Not the first, which records the graph and loads kernels.
-  return !uses_graphs_ || sizes_.at(tokens).steps % kTimedEvery == 1;
+  const auto size = sizes_.find(step.tokens());
+  return size != sizes_.end() && size->second.steps % kTimedEvery == 1;
 }
 
 uint64_t WorkMeter::gpu_busy_ns(const StepRecord& record) {
@@ -29,8 +26,8 @@ uint64_t WorkMeter::gpu_busy_ns(const StepRecord& record) {
     if (commands[i].operation == Operation::kMerge)
       busy_ns -= std::min(busy_ns, results[i].nanoseconds);
   }
-  if (!record.decodes()) return busy_ns;
-  Size& size = sizes_.at(record.tokens);
+  if (record.kind != StepKind::kDecode) return busy_ns;
+  Size& size = sizes_[record.tokens];
   ++size.steps;
   if (!results.empty()) size.busy_ns = busy_ns;
   // With no CPU worker in the step there is nothing to wait for.

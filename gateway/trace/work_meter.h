@@ -1,9 +1,8 @@
 #pragma once
 
-#include <array>
+#include <map>
 #include <vector>
 
-#include "gateway/engine/limits.h"
 #include "gateway/engine/step.h"
 #include "gateway/steps/step_record.h"
 
@@ -21,7 +20,7 @@ class WorkMeter {
 
   bool wants_timing(const Step& step) const;
 
-  // As StepResult::workers. Valid until the next call.
+  // The GPU worker, then each CPU worker. Valid until the next call.
   std::span<const WorkerWork> read(const StepRecord& record);
 
  private:
@@ -33,7 +32,7 @@ class WorkMeter {
   uint64_t gpu_busy_ns(const StepRecord& record);
 
   bool uses_graphs_;
-  std::array<Size, kMaxSequences + 1> sizes_{};
+  std::map<size_t, Size> sizes_;  // By the number of tokens.
   std::vector<WorkerWork> work_;
 };
 

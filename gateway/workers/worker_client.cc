@@ -215,6 +215,7 @@ void WorkerClient::load_gpu(const Plan& plan, FunctionRef<void()> progress) {
   }
   request.set_threads(plan.options.launch.gpu_assignment().threads);
   request.set_drop_file_cache(plan.drop_file_cache);
+  request.set_max_slices(plan.link.max_slices);
   request.set_max_tokens(plan.link.max_tokens);
   request.set_max_outputs(plan.link.max_outputs);
   request.set_context(plan.limits.context);

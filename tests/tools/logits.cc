@@ -8,7 +8,8 @@
 //
 // A step is a list of slices {"sequence": n, "tokens": [...], "outputs": k}: the sequence's next
 // tokens, of which the last k get logits. A step holds up to 512 tokens and 32 outputs. With
-// "sparse": true, a slice selects neurons as decoding does.
+// "sparse": true, a slice selects neurons as decoding does. A step is run as decoding if each of
+// its tokens gets logits.
 
 #include <unistd.h>
 
@@ -68,7 +69,9 @@ void run_job(const Json& job) {
   uint32_t free_pages =
       workers->plan().link.kv_pages;  // Handed out backwards, so the order must be heeded.
   for (const Json& slices : job.at("steps")) {
-    Step step{.no_skip = job.value("no_skip", false), .choices = workers->plan().choices()};
+    Step step{.kind = StepKind::kDecode,
+              .no_skip = job.value("no_skip", false),
+              .choices = workers->plan().choices()};
     for (const Json& slice : slices) {
       State& state = sequences[slice.at("sequence").get<size_t>()];
       state.latest = slice.at("tokens").get<std::vector<int32_t>>();
@@ -76,6 +79,7 @@ void run_job(const Json& job) {
       while (state.pages.size() * kPageTokens < state.length) state.pages.push_back(--free_pages);
       step.slices.push_back({state.latest, first, state.pages, slice.at("outputs").get<size_t>(),
                              slice.value("sparse", false)});
+      if (step.slices.back().outputs < state.latest.size()) step.kind = StepKind::kPrompt;
     }
     const std::span<const float> logits = workers->run(step).logits;
     write_all(STDOUT_FILENO, {reinterpret_cast<const char*>(logits.data()), logits.size_bytes()},

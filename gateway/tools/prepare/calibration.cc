@@ -18,7 +18,7 @@ constexpr double kSecondsBetweenSaves = 5;
 
 // The best of a few steps, since the first ones warm things up.
 double time_a_token(StepRunner& runner, const Plan& plan) {
-  const Passage tokens(std::min(kMaxSequences, plan.limits.context));
+  const Passage tokens(std::min(plan.limits.logit_rows, plan.limits.context));
   double best = INFINITY;
   const Stopwatch total;
   for (int step = 0; step < 3 && total.seconds() < 10; ++step) {

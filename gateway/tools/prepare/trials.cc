@@ -45,7 +45,8 @@ void Trials::for_each_logits(
     std::span<const LayerChoice> choices, size_t passage, size_t tokens,
     FunctionRef<void(size_t position, std::span<const float> logits)> take) {
   const size_t vocabulary = plan_.model.vocabulary;
-  const Replay replay{runner_, choices, std::min(kMaxSequences, plan_.limits.step_tokens)};
+  const Replay replay{runner_, choices,
+                      std::min(plan_.limits.logit_rows, plan_.limits.step_tokens)};
   replay.run(std::span(held_out_[passage]).first(tokens), 0,
              [&](size_t first, size_t count, const StepResult& result) {
                pool_.run(count, [&](size_t i, size_t /*slot*/) {

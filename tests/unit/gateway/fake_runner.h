@@ -46,7 +46,7 @@ class FakeRunner final : public StepRunner {
     logits_.clear();
     size_t tokens = 0;
     size_t pages = 0;
-    for (const Step::Slice& slice : step.slices) {
+    for (const Slice& slice : step.slices) {
       for (size_t i = 0; i < slice.tokens.size(); ++i) {
         slot(slice, slice.first_position + i) = {slice.tokens[i], slice.sparse};
       }
@@ -54,22 +54,25 @@ class FakeRunner final : public StepRunner {
       tokens += slice.tokens.size();
       pages += slice.pages.size();
     }
-    for (const Step::Slice& slice : step.slices) add_logits(slice);
+    for (const Slice& slice : step.slices) add_logits(slice);
     EXPECT_LE(tokens, limits_.step_tokens);
     EXPECT_LE(pages, limits_.kv_pages());
     EXPECT_LE(step.slices.size(), limits_.sequences);
-    EXPECT_LE(logits_.size(), kMaxSequences * limits_.vocabulary);
+    EXPECT_LE(logits_.size(), limits_.logit_rows * limits_.vocabulary);
+    if (step.kind == StepKind::kDecode) {
+      EXPECT_EQ(logits_.size(), step.tokens() * limits_.vocabulary);
+    }
     return {logits_};
   }
 
   void check() override {}
 
  private:
-  std::pair<int32_t, bool>& slot(const Step::Slice& slice, size_t position) {
+  std::pair<int32_t, bool>& slot(const Slice& slice, size_t position) {
     return cache_.at(slice.pages[position / kPageTokens] * kPageTokens + position % kPageTokens);
   }
 
-  void add_logits(const Step::Slice& slice) {
+  void add_logits(const Slice& slice) {
     const int32_t first = slot(slice, 0).first;
     if (first == kKillsWorker) fail(ErrorCode::kUnavailable, "the worker died");
     const size_t end = slice.first_position + slice.tokens.size();

@@ -85,8 +85,8 @@ TEST_F(Steps, EachLayerGetsItsSelectorOnceATokenIsPastTheDensePositions) {
 
   write(0.3, 24, choices);
   const GpuChannel channel(*memory, *layout);
-  for (size_t i = 0; i < 24; ++i)
-    EXPECT_EQ(channel.tokens[i].sparse, i >= kDensePositions && i < 20) << i;
+  EXPECT_EQ(channel.slices[0].sparse_from, kDensePositions);
+  EXPECT_EQ(channel.slices[0].sparse_until, 20);
 }
 
 TEST_F(Steps, ALayerWithNoColdNeuronsCrossesNoLink) {

@@ -19,6 +19,7 @@ class OneLayer : public testing::Test {
     return {
         kStart,
         kStart + 1000 * end,
+        StepKind::kDecode,
         1,
         1,
         during(0, end),
@@ -59,7 +60,7 @@ TEST_F(OneLayer, AWorkersWrongTimesStayWithinTheStep) {
 
 TEST_F(OneLayer, StepsInAGraphTakeTheirBusyTimeFromTheLastTimedOne) {
   const std::vector<int32_t> token = {1};
-  const Step step{.slices = {{.tokens = token, .outputs = 1}}};
+  const Step step{.kind = StepKind::kDecode, .slices = {{.tokens = token, .outputs = 1}}};
   WorkMeter meter(true);
   size_t timed_steps = 0;
   for (size_t i = 0; i < 2 * WorkMeter::kTimedEvery; ++i) {

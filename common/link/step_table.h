@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+
+// How a step's tokens lie in shared memory for the GPU worker. Internal: both ends are of one
+// build.
+namespace hearth {
+
+// Whoever builds a step says which it is, and nobody infers it.
+enum class StepKind : uint32_t {
+  // It holds a prompt's tokens, and perhaps others. If it is long, the GPU borrows cold weights.
+  kPrompt,
+  // Every token gets logits. Such steps come again in the same shape, so a GPU replays a graph.
+  kDecode,
+};
+
+struct StepHeader {
+  StepKind kind;
+  uint32_t slices;
+  uint32_t timed;  // 1 asks for a result for each instruction, which on CUDA rules out a graph.
+};
+
+// One sequence's part of a step. The slices' tokens lie end to end, and so do their KV pages.
+struct SliceEntry {
+  uint32_t tokens;
+  uint32_t pages;
+  uint32_t first_position;
+  uint32_t outputs;  // This many of the last tokens get logits.
+  // The layers' selectors apply to the positions from `sparse_from` up to `sparse_until`.
+  uint32_t sparse_from;
+  uint32_t sparse_until;
+};
+
+}  // namespace hearth
