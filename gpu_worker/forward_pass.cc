@@ -1,19 +1,14 @@
 #include "gpu_worker/forward_pass.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstring>
 
 #include "common/base/clock.h"
 
 namespace hearth {
 namespace {
-
-// Whether the first of these is a layer's last.
-bool ends_layer(std::span<const Command> commands) {
-  return commands[0].operation != Operation::kHead &&
-         (commands.size() == 1 || commands[1].operation == Operation::kAttend ||
-          commands[1].operation == Operation::kHead);
-}
 
 Workspace make_workspace(Device& device, const Model& model, std::span<const LayerOrder> orders,
                          const LinkShape& link) {
@@ -34,7 +29,7 @@ ForwardPass::ForwardPass(const Model& model, size_t context_length, KvType kv_ty
       channel_(memory, layout),
       host_{devices.host, make_workspace(devices.host, model, orders, layout.shape)},
       first_gpu_layer_(devices.first_gpu_layer),
-      marks_(layout.max_gpu_commands()),
+      marks_(layout.max_instructions()),
       inputs_(model, context_length, layout.shape, loader, devices.host) {
   for (const ColdLayout& cold : layout.cold) cold_.emplace_back(memory, cold, layout.shape);
   devices.host.share(memory.bytes());
@@ -66,29 +61,32 @@ void ForwardPass::finish_logits(std::span<float> logits) const {
   }
 }
 
-ForwardPass::DeviceContext& ForwardPass::context_of(const Command& command) {
-  if (command.layer >= layers_.size()) {
-    fail(ErrorCode::kInternal, "a command names layer {}, which does not exist", command.layer);
+ForwardPass::DeviceContext& ForwardPass::context_of(const GpuInstruction& instruction) {
+  if (instruction.layer >= layers_.size()) {
+    fail(ErrorCode::kInternal, "an instruction names layer {}, which does not exist",
+         instruction.layer);
   }
-  return command.operation == Operation::kHead ? *head_context_ : context_of_layer(command.layer);
+  return instruction.operation == GpuOperation::kHead ? *head_context_
+                                                      : context_of_layer(instruction.layer);
 }
 
-void ForwardPass::run(std::span<const Command> commands) {
+void ForwardPass::run(std::span<const GpuInstruction> program) {
   const uint64_t started_ns = monotonic_ns();
   inputs_.read(channel_);
   std::span<const float> residual = inputs_.embeddings;
-  const uint64_t outside_ffn = bytes_outside_ffn(commands);
+  const uint64_t outside_ffn = bytes_outside_ffn(program);
   FfnStats total;
   uint64_t vram_bytes_read = 0;
   std::span<WorkResult> results = channel_.results;
   const bool timed = channel_.header.timed != 0;
-  while (!commands.empty()) {
-    DeviceContext& context = context_of(commands[0]);
-    const auto elsewhere = std::ranges::find_if(
-        commands, [&](const Command& command) { return &context_of(command) != &context; });
-    const auto here = commands.first(elsewhere - commands.begin());
-    commands = commands.subspan(here.size());
-    const FfnStats stats = run_on(context, here, residual, commands.empty(), timed);
+  while (!program.empty()) {
+    DeviceContext& context = context_of(program[0]);
+    const auto elsewhere = std::ranges::find_if(program, [&](const GpuInstruction& instruction) {
+      return &context_of(instruction) != &context;
+    });
+    const auto here = program.first(elsewhere - program.begin());
+    program = program.subspan(here.size());
+    const FfnStats stats = run_on(context, here, residual, program.empty(), timed);
     if (timed) write_results(here, results);
     results = results.subspan(here.size());
     residual = context.space.residual.staged().first(residual.size());
@@ -103,7 +101,7 @@ void ForwardPass::run(std::span<const Command> commands) {
   channel_.totals.vram_bytes_read = vram_bytes_read;
 }
 
-FfnStats ForwardPass::run_on(DeviceContext& context, std::span<const Command> commands,
+FfnStats ForwardPass::run_on(DeviceContext& context, std::span<const GpuInstruction> program,
                              std::span<const float> residual, bool is_last, bool timed) {
   context.space.residual.stage(residual);
   context.space.rotations.stage(inputs_.rotations);
@@ -115,54 +113,63 @@ FfnStats ForwardPass::run_on(DeviceContext& context, std::span<const Command> co
   FfnStats stats;
   const auto queue_work = [&] {
     queue_uploads(context);
-    for (size_t i = 0; i < commands.size(); ++i) {
-      const Command& command = commands[i];
+    for (size_t i = 0; i < program.size(); ++i) {
+      const GpuInstruction& instruction = program[i];
       // A prompt may take long, and a GPU shows no progress until it is waited for.
-      if (!decodes && command.operation == Operation::kAttend) {
+      if (!decodes && instruction.operation == GpuOperation::kMix) {
         stats += context.device.synchronize();
         channel_.mailbox.note_progress();
       }
       if (timed) context.device.mark(marks_[i].start);
-      context.device.label(name_of(command.operation), [&] { queue(context, command); });
-      if (ends_layer(commands.subspan(i))) layer_pass(context, command.layer).finish();
+      context.device.label(name_of(instruction.operation), [&] { queue(context, instruction); });
       if (timed) context.device.mark(marks_[i].end);
     }
     if (!is_last) context.space.residual.download(context.device, residual.size());
   };
   context.device.label(decodes ? "Decode step" : "Prompt step", [&] {
-    decodes && !timed ? context.device.replay(std::as_bytes(commands), queue_work) : queue_work();
+    decodes && !timed ? context.device.replay(graph_key(program), queue_work) : queue_work();
   });
   stats += context.device.synchronize();
-  stats.bytes_read += kv_bytes(commands);
+  stats.bytes_read += kv_bytes(program);
   return stats;
 }
 
-void ForwardPass::write_results(std::span<const Command> commands,
+// These decide every argument of a step's work. Whatever else varies lies in device memory.
+std::span<const std::byte> ForwardPass::graph_key(std::span<const GpuInstruction> program) {
+  const std::array counts = {static_cast<size_t>(inputs_.kind), inputs_.tokens(),
+                             inputs_.outputs.size()};
+  graph_key_.resize(sizeof(counts) + program.size_bytes());
+  std::memcpy(graph_key_.data(), counts.data(), sizeof(counts));
+  std::memcpy(graph_key_.data() + sizeof(counts), program.data(), program.size_bytes());
+  return graph_key_;
+}
+
+void ForwardPass::write_results(std::span<const GpuInstruction> program,
                                 std::span<WorkResult> results) const {
-  for (size_t i = 0; i < commands.size(); ++i) {
+  for (size_t i = 0; i < program.size(); ++i) {
     const auto& [start, end] = marks_[i];
     results[i] = {.neurons_run = end.stats.neurons_run - start.stats.neurons_run,
                   .bytes_read = end.stats.bytes_read - start.stats.bytes_read +
-                                kv_bytes(commands.subspan(i, 1)),
+                                kv_bytes(program.subspan(i, 1)),
                   .nanoseconds = std::max(end.reached_ns, start.reached_ns) - start.reached_ns,
                   .neurons_fired = end.stats.neurons_fired - start.stats.neurons_fired,
                   .started_ns = start.reached_ns};
   }
 }
 
-uint64_t ForwardPass::kv_bytes(std::span<const Command> commands) const {
+uint64_t ForwardPass::kv_bytes(std::span<const GpuInstruction> program) const {
   uint64_t bytes = 0;
-  for (const Command& command : commands) {
-    if (command.operation != Operation::kAttend) continue;
-    const AttentionSpec& attention = model_.layers.at(command.layer).attention;
-    bytes += kv_token_bytes(attention.shape, layers_[command.layer].kv_type) *
+  for (const GpuInstruction& instruction : program) {
+    if (instruction.operation != GpuOperation::kMix) continue;
+    const AttentionSpec& attention = model_.layers.at(instruction.layer).attention;
+    bytes += kv_token_bytes(attention.shape, layers_[instruction.layer].kv_type) *
              inputs_.seen_tokens(attention.window);
   }
   return bytes;
 }
 
-uint64_t ForwardPass::bytes_outside_ffn(std::span<const Command> commands) const {
-  uint64_t bytes = kv_bytes(commands) +
+uint64_t ForwardPass::bytes_outside_ffn(std::span<const GpuInstruction> program) const {
+  uint64_t bytes = kv_bytes(program) +
                    (inputs_.outputs.empty() ? 0 : project_out_.bytes() + output_head_.bytes());
   for (const LayerWeights& layer : layers_) bytes += layer.attention_bytes();
   return bytes;
@@ -179,17 +186,18 @@ void ForwardPass::queue_uploads(DeviceContext& context) {
   space.pages.upload(context.device, space.pages.staged().size());
 }
 
-NeuronChoice ForwardPass::choice_of(const DeviceContext& context, const Command& command) const {
-  if (command.selector == Selector::kAll) return {};
-  const LayerWeights& weights = layers_[command.layer];
+NeuronChoice ForwardPass::choice_of(const DeviceContext& context,
+                                    const GpuInstruction& instruction) const {
+  if (instruction.selector == Selector::kAll) return {};
+  const LayerWeights& weights = layers_[instruction.layer];
   const size_t scored = weights.expand.matrix.rows;
-  const bool predicted = command.selector == Selector::kPredictor;
+  const bool predicted = instruction.selector == Selector::kPredictor;
   if (predicted ? scored == 0 : weights.hot.vectors.down_weights == nullptr) {
-    fail(ErrorCode::kInternal, "layer {} was not loaded for its selector", command.layer);
+    fail(ErrorCode::kInternal, "layer {} was not loaded for its selector", instruction.layer);
   }
   return {context.space.sparse.address(),
-          predicted ? context.space.scores + command.first_neuron : nullptr, scored,
-          command.threshold};
+          predicted ? context.space.scores + instruction.first_neuron : nullptr, scored,
+          instruction.threshold};
 }
 
 LayerPass ForwardPass::layer_pass(DeviceContext& context, size_t layer) const {
@@ -197,53 +205,57 @@ LayerPass ForwardPass::layer_pass(DeviceContext& context, size_t layer) const {
           model_.layers[layer], layers_[layer], inputs_.tokens()};
 }
 
-void ForwardPass::queue(DeviceContext& context, const Command& command) {
-  const LayerPass layer = layer_pass(context, command.layer);
+void ForwardPass::queue(DeviceContext& context, const GpuInstruction& instruction) {
+  const LayerPass layer = layer_pass(context, instruction.layer);
   const size_t values = inputs_.tokens() * model_.width;
   const FfnOp ffn{.neurons = layer.weights.hot,
                   .in = context.space.normed,
-                  .choice = choice_of(context, command),
+                  .choice = choice_of(context, instruction),
                   .tokens = inputs_.tokens(),
-                  .no_skip = (command.flags & Command::kNoSkip) != 0,
+                  .no_skip = instruction.no_skip != 0,
                   .sums = layer.ffn_sums()};
-  switch (command.operation) {
-    case Operation::kAttend: return layer.attend();
-    case Operation::kObserve:
+  switch (instruction.operation) {
+    case GpuOperation::kMix: return layer.attend();
+    case GpuOperation::kObserve:
       return context.device.publish(
-          {ffn.in, channel_.observed.subspan(command.layer * values, values)},
-          memory_.at<Fence>(command.signal));
-    case Operation::kPredict: return layer.predict(std::min<size_t>(command.tokens, layer.tokens));
-    case Operation::kPublish: return queue_publish(context, command);
-    case Operation::kHot: return context.device.feed_forward(ffn);
-    case Operation::kBorrow: return queue_borrow(context, command, ffn);
-    case Operation::kMerge:
-      return context.device.merge(memory_.at<Fence>(command.wait),
-                                  cold_channel(command).output.first(values), ffn.sums);
-    case Operation::kHead: return queue_head(context);
-    default:
-      fail(ErrorCode::kInternal, "operation {} is not for the GPU worker",
-           static_cast<uint32_t>(command.operation));
+          {ffn.in, channel_.observed.subspan(instruction.layer * values, values)},
+          memory_.at<Fence>(instruction.signal));
+    case GpuOperation::kPredict:
+      return layer.predict(std::min<size_t>(instruction.tokens, layer.tokens));
+    case GpuOperation::kPublish: return queue_publish(context, instruction);
+    case GpuOperation::kHot: return context.device.feed_forward(ffn);
+    case GpuOperation::kBorrow: return queue_borrow(context, instruction, ffn);
+    case GpuOperation::kMerge:
+      return context.device.merge(memory_.at<Fence>(instruction.wait),
+                                  cold_channel(instruction).output.first(values), ffn.sums);
+    case GpuOperation::kEndLayer: return layer.finish();
+    case GpuOperation::kHead: return queue_head(context);
   }
+  fail(ErrorCode::kInternal, "operation {} is not for the GPU worker",
+       static_cast<uint32_t>(instruction.operation));
 }
 
-void ForwardPass::queue_publish(DeviceContext& context, const Command& command) {
-  const ColdChannel& cold = cold_channel(command);
+void ForwardPass::queue_publish(DeviceContext& context, const GpuInstruction& instruction) {
+  const ColdChannel& cold = cold_channel(instruction);
   const size_t tokens = inputs_.tokens();
   context.device.publish({.values = context.space.normed,
                           .shared = cold.input.first(tokens * model_.width),
-                          .choice = choice_of(context, command),
-                          .neurons = std::min<size_t>(command.neurons, cold.list_capacity),
+                          .choice = choice_of(context, instruction),
+                          .neurons = std::min<size_t>(instruction.neurons, cold.list_capacity),
                           .selections = cold.selections.first(tokens),
                           .lists = cold.lists.first(tokens * cold.list_capacity)},
-                         memory_.at<Fence>(command.signal));
+                         memory_.at<Fence>(instruction.signal));
 }
 
-void ForwardPass::queue_borrow(DeviceContext& context, const Command& command, FfnOp op) {
-  op.neurons.vectors = op.neurons.vectors.from_neuron(command.first_neuron);
-  const PieceLayout layout(model_.layers[command.layer].ffn, command.neurons, command.groups);
-  context.device.borrow({layout, memory_.array<std::byte>(command.piece, layout.bytes()),
-                         memory_.at<Fence>(command.wait), memory_.at<Fence>(command.signal)},
-                        op);
+void ForwardPass::queue_borrow(DeviceContext& context, const GpuInstruction& instruction,
+                               FfnOp op) {
+  op.neurons.vectors = op.neurons.vectors.from_neuron(instruction.first_neuron);
+  const PieceLayout layout(model_.layers[instruction.layer].ffn, instruction.neurons,
+                           instruction.groups);
+  context.device.borrow(
+      {layout, memory_.array<std::byte>(instruction.piece, layout.bytes()),
+       memory_.at<Fence>(instruction.wait), memory_.at<Fence>(instruction.signal)},
+      op);
 }
 
 void ForwardPass::queue_head(DeviceContext& context) {
@@ -267,11 +279,12 @@ void ForwardPass::queue_head(DeviceContext& context) {
   space.logits.download(context.device, outputs * model_.vocabulary);
 }
 
-const ColdChannel& ForwardPass::cold_channel(const Command& command) const {
-  if (command.worker >= cold_.size()) {
-    fail(ErrorCode::kInternal, "a command names CPU worker {} of {}", command.worker, cold_.size());
+const ColdChannel& ForwardPass::cold_channel(const GpuInstruction& instruction) const {
+  if (instruction.worker >= cold_.size()) {
+    fail(ErrorCode::kInternal, "an instruction names CPU worker {} of {}", instruction.worker,
+         cold_.size());
   }
-  return cold_[command.worker];
+  return cold_[instruction.worker];
 }
 
 }  // namespace hearth

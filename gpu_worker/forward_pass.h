@@ -19,7 +19,7 @@ struct DeviceChoice {
   bool head_on_gpu = false;
 };
 
-// Turns the gateway's commands into work on devices. This is the only forward pass, for every
+// Turns the gateway's program into work on devices. This is the only forward pass, for every
 // device and architecture. Borrows the model, the devices and the memory. Not thread-safe.
 class ForwardPass {
  public:
@@ -29,7 +29,7 @@ class ForwardPass {
               const SharedMemory& memory, const LinkLayout& layout);
 
   // Runs the step in shared memory, and leaves its logits and its result there.
-  void run(std::span<const Command> commands);
+  void run(std::span<const GpuInstruction> program);
 
  private:
   struct DeviceContext {
@@ -37,29 +37,30 @@ class ForwardPass {
     Workspace space;
   };
 
-  struct CommandMarks {
+  struct InstructionMarks {
     Mark start, end;
   };
 
   DeviceContext& context_of_layer(size_t layer) {
     return gpu_ && layer >= first_gpu_layer_ ? *gpu_ : host_;
   }
-  DeviceContext& context_of(const Command& command);
+  DeviceContext& context_of(const GpuInstruction& instruction);
 
-  FfnStats run_on(DeviceContext& context, std::span<const Command> commands,
+  FfnStats run_on(DeviceContext& context, std::span<const GpuInstruction> program,
                   std::span<const float> residual, bool is_last, bool timed);
+  std::span<const std::byte> graph_key(std::span<const GpuInstruction> program);
   void finish_logits(std::span<float> logits) const;
-  void write_results(std::span<const Command> commands, std::span<WorkResult> results) const;
-  uint64_t bytes_outside_ffn(std::span<const Command> commands) const;
-  uint64_t kv_bytes(std::span<const Command> commands) const;
-  NeuronChoice choice_of(const DeviceContext& context, const Command& command) const;
+  void write_results(std::span<const GpuInstruction> program, std::span<WorkResult> results) const;
+  uint64_t bytes_outside_ffn(std::span<const GpuInstruction> program) const;
+  uint64_t kv_bytes(std::span<const GpuInstruction> program) const;
+  NeuronChoice choice_of(const DeviceContext& context, const GpuInstruction& instruction) const;
   LayerPass layer_pass(DeviceContext& context, size_t layer) const;
   void queue_uploads(DeviceContext& context);
-  void queue(DeviceContext& context, const Command& command);
-  void queue_publish(DeviceContext& context, const Command& command);
-  void queue_borrow(DeviceContext& context, const Command& command, FfnOp op);
+  void queue(DeviceContext& context, const GpuInstruction& instruction);
+  void queue_publish(DeviceContext& context, const GpuInstruction& instruction);
+  void queue_borrow(DeviceContext& context, const GpuInstruction& instruction, FfnOp op);
   void queue_head(DeviceContext& context);
-  const ColdChannel& cold_channel(const Command& command) const;
+  const ColdChannel& cold_channel(const GpuInstruction& instruction) const;
 
   const Model& model_;
   const SharedMemory& memory_;
@@ -69,7 +70,8 @@ class ForwardPass {
   std::optional<DeviceContext> gpu_;
   size_t first_gpu_layer_;
   DeviceContext* head_context_ = &host_;
-  std::vector<CommandMarks> marks_;  // Of the commands on one device.
+  std::vector<InstructionMarks> marks_;  // Of the instructions on one device.
+  std::vector<std::byte> graph_key_;
   StepInputs inputs_;
   std::vector<LayerWeights> layers_;
   NormWeights output_norm_;

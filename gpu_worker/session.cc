@@ -48,7 +48,7 @@ std::unique_ptr<Device> open_gpu(const v1::GpuLoadRequest& request, const Model&
                             .cublas = !switched_off("HEARTH_CUBLAS"),
                             .stream_fences = !switched_off("HEARTH_STREAM_FENCES"),
                             .warn = warn,
-                            .marks = 2 * layout.max_gpu_commands()});
+                            .marks = 2 * layout.max_instructions()});
 }
 
 }  // namespace
@@ -63,7 +63,7 @@ GpuSession::GpuSession(const v1::GpuLoadRequest& request, FunctionRef<void()> pr
       host_(select_kernels(), pool_),
       gpu_(open_gpu(request, model_, layout_, warn)),
       pass_(load(request, progress)),
-      server_(memory_, channel_.mailbox, channel_.commands, *this) {}
+      server_(memory_, channel_.mailbox, channel_.program, *this) {}
 
 ForwardPass GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void()> progress) {
   std::vector<LayerOrder> orders;
@@ -89,10 +89,11 @@ ForwardPass GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void
           layout_};
 }
 
-void GpuSession::run_step(std::span<const Command> commands, const std::stop_token& /*stop*/) {
+void GpuSession::run_step(std::span<const GpuInstruction> program,
+                          const std::stop_token& /*stop*/) {
   const auto progress = [this] { channel_.mailbox.note_progress(); };
   const ThreadPool::Heartbeat heartbeat(pool_, progress);
-  pass_.run(commands);
+  pass_.run(program);
 }
 
 void GpuSession::abandon() {

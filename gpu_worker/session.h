@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "common/link/mailbox_server.h"
 #include "gpu_worker/forward_pass.h"
 #include "gpu_worker/host/host_device.h"
 
@@ -14,7 +15,7 @@ class GpuLoadRequest;
 }  // namespace v1
 
 // A loaded model, its devices, and the thread that runs its steps.
-class GpuSession final : private MailboxServer::Handler {
+class GpuSession final : private MailboxServer<GpuInstruction>::Handler {
  public:
   // Both callbacks are used only while this runs.
   GpuSession(const v1::GpuLoadRequest& request, FunctionRef<void()> progress,
@@ -25,7 +26,7 @@ class GpuSession final : private MailboxServer::Handler {
 
  private:
   ForwardPass load(const v1::GpuLoadRequest& request, FunctionRef<void()> progress);
-  void run_step(std::span<const Command> commands, const std::stop_token& stop) override;
+  void run_step(std::span<const GpuInstruction> program, const std::stop_token& stop) override;
 
   Model model_;
   SharedMemory memory_;
@@ -35,7 +36,7 @@ class GpuSession final : private MailboxServer::Handler {
   HostDevice host_;
   std::unique_ptr<Device> gpu_;
   ForwardPass pass_;
-  MailboxServer server_;
+  MailboxServer<GpuInstruction> server_;
 };
 
 }  // namespace hearth

@@ -1,5 +1,5 @@
 hearth_library(hearth_link
-  SOURCES cold_server.cc layout.cc mailbox.cc shared_memory.cc word.cc
+  SOURCES cold_server.cc layout.cc mailbox_server.cc shared_memory.cc word.cc
   PUBLIC hearth_base
   PRIVATE hearth_model)
 set_source_files_properties(cold_server.cc PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")

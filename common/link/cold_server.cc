@@ -32,14 +32,14 @@ void check_answer(size_t layer, const FfnJob& job) {
 
 }  // namespace
 
-void ColdServer::run_step(std::span<const Command> commands, const std::stop_token& stop) {
+void ColdServer::run_step(std::span<const CpuCommand> commands, const std::stop_token& stop) {
   for (size_t i = 0; i < commands.size(); ++i) {
-    const Command& command = commands[i];
-    if (command.operation != Operation::kCold && command.operation != Operation::kLend) {
+    const CpuCommand& command = commands[i];
+    if (command.operation != CpuOperation::kCold && command.operation != CpuOperation::kLend) {
       bad_input("operation {} is not for a CPU worker", static_cast<uint32_t>(command.operation));
     }
     if (command.wait != 0) {
-      await_input(memory_.at<Fence>(command.wait), (command.flags & Command::kPollFence) != 0,
+      await_input(memory_.at<Fence>(command.wait), (command.flags & CpuCommand::kPollFence) != 0,
                   stop);
     }
     const uint64_t started_ns = monotonic_ns();
@@ -50,8 +50,8 @@ void ColdServer::run_step(std::span<const Command> commands, const std::stop_tok
   }
 }
 
-FfnStats ColdServer::perform(const Command& command) {
-  if (command.operation == Operation::kCold) {
+FfnStats ColdServer::perform(const CpuCommand& command) {
+  if (command.operation == CpuOperation::kCold) {
     const FfnJob job = read_job(command);
     const FfnStats stats =
         backend_.run(command.layer, job, [this] { channel_.mailbox.note_progress(); });
@@ -63,7 +63,7 @@ FfnStats ColdServer::perform(const Command& command) {
   return {};
 }
 
-FfnJob ColdServer::read_job(const Command& command) {
+FfnJob ColdServer::read_job(const CpuCommand& command) {
   if (command.tokens > selections_.size()) {
     bad_input("a command has {} tokens, in room for {}", command.tokens, selections_.size());
   }
@@ -84,7 +84,7 @@ FfnJob ColdServer::read_job(const Command& command) {
   return {.input = channel_.input.first(values),
           .selections = std::span(selections_).first(command.tokens),
           .output = channel_.output.first(values),
-          .no_skip = (command.flags & Command::kNoSkip) != 0,
+          .no_skip = (command.flags & CpuCommand::kNoSkip) != 0,
           .threshold = command.threshold};
 }
 

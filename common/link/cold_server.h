@@ -5,7 +5,7 @@
 
 #include "common/base/function_ref.h"
 #include "common/link/layout.h"
-#include "common/link/mailbox.h"
+#include "common/link/mailbox_server.h"
 #include "common/neurons/ffn_job.h"
 
 namespace hearth {
@@ -31,7 +31,7 @@ class ColdBackend {
 
 // Answers the commands in shared memory, on a thread of its own. The stock CPU worker runs
 // one. So does the gateway on behalf of each gRPC worker, and the GPU worker cannot tell which.
-class ColdServer final : private MailboxServer::Handler {
+class ColdServer final : private MailboxServer<CpuCommand>::Handler {
  public:
   // Borrows `memory` and `backend`.
   ColdServer(const SharedMemory& memory, const ColdChannel& channel, ColdBackend& backend)
@@ -42,15 +42,15 @@ class ColdServer final : private MailboxServer::Handler {
         server_(memory, channel.mailbox, channel.commands, *this) {}
 
  private:
-  void run_step(std::span<const Command> commands, const std::stop_token& stop) override;
-  FfnStats perform(const Command& command);
-  FfnJob read_job(const Command& command);
+  void run_step(std::span<const CpuCommand> commands, const std::stop_token& stop) override;
+  FfnStats perform(const CpuCommand& command);
+  FfnJob read_job(const CpuCommand& command);
 
   const SharedMemory& memory_;
   ColdChannel channel_;
   ColdBackend& backend_;
   std::vector<Selection> selections_;
-  MailboxServer server_;  // Last, so that its thread ends first.
+  MailboxServer<CpuCommand> server_;  // Last, so that its thread ends first.
 };
 
 }  // namespace hearth

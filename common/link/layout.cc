@@ -10,8 +10,8 @@ LinkLayout::LinkLayout(LinkShape link_shape)
     return std::exchange(bytes, bytes + round_up(size, 64));
   };
   mailbox = reserve(sizeof(Mailbox));  // First, so that no fence has offset 0.
-  commands = reserve(max_gpu_commands() * sizeof(Command));
-  results = reserve(max_gpu_commands() * sizeof(WorkResult));
+  program = reserve(max_instructions() * sizeof(GpuInstruction));
+  results = reserve(max_instructions() * sizeof(WorkResult));
   header = reserve(sizeof(StepHeader));
   totals = reserve(sizeof(StepTotals));
   slices = reserve(shape.max_slices * sizeof(SliceEntry));
@@ -24,7 +24,7 @@ LinkLayout::LinkLayout(LinkShape link_shape)
   for (size_t worker = 0; worker < cold.size(); ++worker) {
     const size_t capacity = shape.list_capacities[worker];
     cold[worker] = {.mailbox = reserve(sizeof(Mailbox)),
-                    .commands = reserve(command_capacity * sizeof(Command)),
+                    .commands = reserve(command_capacity * sizeof(CpuCommand)),
                     .results = reserve(command_capacity * sizeof(WorkResult)),
                     .input = reserve(shape.max_tokens * shape.width * sizeof(float)),
                     .output = reserve(shape.max_tokens * shape.width * sizeof(float)),
@@ -42,7 +42,7 @@ ColdChannel::ColdChannel(const SharedMemory& memory, const ColdLayout& layout,
     : width(shape.width),
       list_capacity(memory.array<uint32_t>(layout.lists, layout.list_capacity).size()),
       mailbox(memory.at<Mailbox>(layout.mailbox)),
-      commands(memory.array<Command>(layout.commands, layout.command_capacity)),
+      commands(memory.array<CpuCommand>(layout.commands, layout.command_capacity)),
       results(memory.array<WorkResult>(layout.results, layout.command_capacity)),
       input(memory.array<float>(layout.input, shape.max_tokens * width)),
       output(memory.array<float>(layout.output, shape.max_tokens * width)),
@@ -51,8 +51,8 @@ ColdChannel::ColdChannel(const SharedMemory& memory, const ColdLayout& layout,
 
 GpuChannel::GpuChannel(const SharedMemory& memory, const LinkLayout& layout)
     : mailbox(memory.at<Mailbox>(layout.mailbox)),
-      commands(memory.array<Command>(layout.commands, layout.max_gpu_commands())),
-      results(memory.array<WorkResult>(layout.results, layout.max_gpu_commands())),
+      program(memory.array<GpuInstruction>(layout.program, layout.max_instructions())),
+      results(memory.array<WorkResult>(layout.results, layout.max_instructions())),
       header(memory.at<StepHeader>(layout.header)),
       totals(memory.at<StepTotals>(layout.totals)),
       slices(memory.array<SliceEntry>(layout.slices, layout.shape.max_slices)),

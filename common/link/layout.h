@@ -6,7 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "common/link/mailbox.h"
+#include "common/link/gpu_program.h"
+#include "common/link/protocol_v1.h"
 #include "common/link/shared_memory.h"
 #include "common/link/step_table.h"
 
@@ -53,7 +54,7 @@ struct ColdChannel {
   size_t width;
   size_t list_capacity;
   Mailbox& mailbox;
-  std::span<Command> commands;
+  std::span<CpuCommand> commands;
   std::span<WorkResult> results;
   std::span<float> input;
   std::span<float> output;
@@ -88,8 +89,8 @@ struct LinkLayout {
   uint64_t inputs_observed() const { return piece_ready(shape.pieces); }
 
   size_t fence_count() const { return 2 * (shape.layers * cold.size() + shape.pieces) + 1; }
-  size_t max_gpu_commands() const {
-    return 1 + shape.layers * (4 + 2 * cold.size()) + shape.pieces;
+  size_t max_instructions() const {
+    return 1 + shape.layers * (5 + 2 * cold.size()) + shape.pieces;
   }
   size_t observed_values() const {
     return shape.observed ? shape.layers * shape.max_tokens * shape.width : 0;
@@ -98,7 +99,7 @@ struct LinkLayout {
   LinkShape shape;
   std::vector<ColdLayout> cold;
   // The offsets of the areas of GpuChannel.
-  uint64_t mailbox, commands, results, header, totals, slices, tokens, pages, logits, observed;
+  uint64_t mailbox, program, results, header, totals, slices, tokens, pages, logits, observed;
   uint64_t fences;
   size_t bytes;
 };
@@ -108,7 +109,7 @@ struct GpuChannel {
   GpuChannel(const SharedMemory& memory, const LinkLayout& layout);
 
   Mailbox& mailbox;
-  std::span<Command> commands;
+  std::span<GpuInstruction> program;
   std::span<WorkResult> results;  // Of a timed step.
   StepHeader& header;
   StepTotals& totals;

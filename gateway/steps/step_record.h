@@ -4,7 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "common/link/mailbox.h"
+#include "common/link/gpu_program.h"
+#include "common/link/protocol_v1.h"
 #include "common/link/step_table.h"
 
 namespace hearth {
@@ -12,9 +13,9 @@ namespace hearth {
 // What the workers left in shared memory of a step that has ended. A view. Other people's workers
 // write some of it, so any value may occur.
 struct StepRecord {
-  struct Worker {
-    std::span<const Command> commands;
-    std::span<const WorkResult> results;  // One for each command, or none if it was not timed.
+  struct CpuWorker {
+    std::span<const CpuCommand> commands;
+    std::span<const WorkResult> results;  // One for each command.
   };
 
   uint64_t started_ns = 0;  // When the gateway began to write the step.
@@ -23,7 +24,9 @@ struct StepRecord {
   size_t tokens = 0;
   size_t outputs = 0;
   WorkResult gpu_total{};
-  std::vector<Worker> workers;  // The GPU worker first.
+  std::span<const GpuInstruction> program;
+  std::span<const WorkResult> gpu_results;  // One for each instruction, or none if not timed.
+  std::vector<CpuWorker> cpu_workers;
 };
 
 }  // namespace hearth

@@ -36,7 +36,7 @@ void StepWriter::write(const Step& step, bool timed) {
   timed_ = timed;
   write_slices(step);
   observed_ = step.observe;
-  flags_ = step.no_skip ? Command::kNoSkip : 0;
+  no_skip_ = step.no_skip;
   gpu_.mailbox.command_count = 0;
   for (ColdChannel& cold : cold_) cold.mailbox.command_count = 0;
   for (std::vector<size_t>& pieces : lent_) pieces.clear();
@@ -46,7 +46,7 @@ void StepWriter::write(const Step& step, bool timed) {
   for (uint32_t layer = 0; layer < layout_.shape.layers; ++layer)
     write_layer(step, layer, next_piece);
   choice_ = {};
-  add_gpu({.operation = Operation::kHead});
+  add_gpu({.operation = GpuOperation::kHead});
 }
 
 void StepWriter::write_slices(const Step& step) {
@@ -104,65 +104,70 @@ void StepWriter::write_layer(const Step& step, uint32_t layer, size_t& next_piec
     }
   };
 
-  add_gpu({.operation = Operation::kAttend, .layer = layer});
+  add_gpu({.operation = GpuOperation::kMix, .layer = layer});
   if (step.observe) {
     add_gpu(
-        {.operation = Operation::kObserve, .layer = layer, .signal = layout_.inputs_observed()});
+        {.operation = GpuOperation::kObserve, .layer = layer, .signal = layout_.inputs_observed()});
   }
   if (choice_.selector == Selector::kPredictor)
-    add_gpu({.operation = Operation::kPredict, .layer = layer});
+    add_gpu({.operation = GpuOperation::kPredict, .layer = layer});
   for_each_computing_worker([&](uint16_t worker, uint64_t input, uint64_t output) {
-    add_gpu({.operation = Operation::kPublish,
+    add_gpu({.operation = GpuOperation::kPublish,
              .layer = layer,
              .worker = worker,
              .signal = input,
-             .neurons = static_cast<uint32_t>(neurons.cold[worker].size()),
-             .first_neuron = first_neuron(layer, worker)});
+             .first_neuron = first_neuron(layer, worker),
+             .neurons = static_cast<uint32_t>(neurons.cold[worker].size())});
     add_cold(worker,
-             {.operation = Operation::kCold, .layer = layer, .wait = input, .signal = output});
+             {.operation = CpuOperation::kCold, .layer = layer, .wait = input, .signal = output});
   });
-  if (!neurons.hot.empty()) add_gpu({.operation = Operation::kHot, .layer = layer});
+  if (!neurons.hot.empty()) add_gpu({.operation = GpuOperation::kHot, .layer = layer});
   for (size_t index = first_piece; index < next_piece; ++index) write_lending(index);
   for_each_computing_worker([&](uint16_t worker, uint64_t /*input*/, uint64_t output) {
-    add_gpu({.operation = Operation::kMerge, .layer = layer, .worker = worker, .wait = output});
+    add_gpu({.operation = GpuOperation::kMerge, .layer = layer, .worker = worker, .wait = output});
   });
+  add_gpu({.operation = GpuOperation::kEndLayer, .layer = layer});
 }
 
 void StepWriter::write_lending(size_t index) {
   const Piece& piece = plan_.pieces[index];
   std::vector<size_t>& earlier = lent_[piece.worker];
   const size_t slot = earlier.size() % kRingSlots;
-  Command command{.operation = Operation::kLend,
-                  .layer = piece.layer,
-                  .worker = piece.worker,
-                  .wait = earlier.size() < kRingSlots
-                              ? 0
-                              : layout_.piece_taken(earlier.end()[-int{kRingSlots}]),
-                  .signal = layout_.piece_ready(index),
-                  .piece = layout_.cold[piece.worker].ring + slot * layout_.shape.piece_bytes,
-                  .first_group = piece.first_group,
-                  .groups = piece.groups,
-                  .neurons = piece.neurons};
-  add_cold(piece.worker, command);
-  command.operation = Operation::kBorrow;
-  command.wait = layout_.piece_ready(index);
-  command.signal = layout_.piece_taken(index);
-  command.first_neuron = first_neuron(piece.layer, piece.worker) + piece.first_neuron;
-  add_gpu(command);
+  const uint64_t block = layout_.cold[piece.worker].ring + slot * layout_.shape.piece_bytes;
+  const uint64_t slot_is_free =
+      earlier.size() < kRingSlots ? 0 : layout_.piece_taken(earlier.end()[-int{kRingSlots}]);
+  add_cold(piece.worker, {.operation = CpuOperation::kLend,
+                          .layer = piece.layer,
+                          .wait = slot_is_free,
+                          .signal = layout_.piece_ready(index),
+                          .piece = block,
+                          .first_group = piece.first_group,
+                          .groups = piece.groups,
+                          .neurons = piece.neurons});
+  add_gpu({.operation = GpuOperation::kBorrow,
+           .layer = piece.layer,
+           .worker = piece.worker,
+           .wait = layout_.piece_ready(index),
+           .signal = layout_.piece_taken(index),
+           .piece = block,
+           .groups = piece.groups,
+           .first_neuron = first_neuron(piece.layer, piece.worker) + piece.first_neuron,
+           .neurons = piece.neurons});
   earlier.push_back(index);
 }
 
-void StepWriter::add_gpu(Command command) {
-  command.tokens = command.operation == Operation::kPredict ? sparse_tokens_ : tokens_;
-  command.flags = flags_;
-  command.selector = choice_.selector;
-  command.threshold = choice_.threshold;
-  append(command, gpu_.commands, gpu_.mailbox);
+void StepWriter::add_gpu(GpuInstruction instruction) {
+  instruction.tokens = instruction.operation == GpuOperation::kPredict ? sparse_tokens_ : tokens_;
+  instruction.selector = choice_.selector;
+  instruction.threshold = choice_.threshold;
+  instruction.no_skip = no_skip_ ? 1 : 0;
+  append(instruction, gpu_.program, gpu_.mailbox);
 }
 
-void StepWriter::add_cold(size_t worker, Command command) {
+void StepWriter::add_cold(size_t worker, CpuCommand command) {
   command.tokens = tokens_;
-  command.flags = flags_ | (command.layer >= plan_.split.first_gpu_layer ? Command::kPollFence : 0);
+  command.flags = (no_skip_ ? CpuCommand::kNoSkip : 0) |
+                  (command.layer >= plan_.split.first_gpu_layer ? CpuCommand::kPollFence : 0);
   command.threshold = choice_.threshold;
   append(command, cold_[worker].commands, cold_[worker].mailbox);
 }
@@ -172,7 +177,7 @@ std::optional<size_t> StepWriter::late_cpu_worker() const {
     return fence == 0 || memory_.at<Fence>(fence).is_set();
   };
   for (size_t worker = 0; worker < cold_.size(); ++worker) {
-    for (const Command& command : cold_[worker].commands.first(cold_[worker].queued())) {
+    for (const CpuCommand& command : cold_[worker].commands.first(cold_[worker].queued())) {
       if (is_set(command.signal)) continue;
       if (is_set(command.wait)) return worker;
       break;
@@ -201,10 +206,12 @@ void StepWriter::read_record(StepRecord& record) const {
   record.tokens = tokens_;
   record.outputs = outputs_;
   record.gpu_total = gpu_.totals.result;
-  const size_t count = std::min<size_t>(gpu_.mailbox.command_count, gpu_.commands.size());
-  record.workers.assign(1, {gpu_.commands.first(count), gpu_.results.first(timed_ ? count : 0)});
+  const size_t count = std::min<size_t>(gpu_.mailbox.command_count, gpu_.program.size());
+  record.program = gpu_.program.first(count);
+  record.gpu_results = gpu_.results.first(timed_ ? count : 0);
+  record.cpu_workers.clear();
   for (const ColdChannel& cold : cold_) {
-    record.workers.push_back(
+    record.cpu_workers.push_back(
         {cold.commands.first(cold.queued()), cold.results.first(cold.queued())});
   }
 }

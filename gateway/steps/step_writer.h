@@ -7,13 +7,13 @@
 
 namespace hearth {
 
-// Puts a step into shared memory: its tokens, and each worker's commands for every layer. Borrows
-// its arguments. Use it only while every worker is between steps.
+// Puts a step into shared memory: its tokens, the GPU worker's program, and each CPU worker's
+// commands. Borrows its arguments. Use it only while every worker is between steps.
 class StepWriter {
  public:
   StepWriter(const SharedMemory& memory, const LinkLayout& layout, const Plan& plan);
 
-  // If `timed`, the GPU worker gives a result for each command, as CPU workers always do.
+  // If `timed`, the GPU worker gives a result for each instruction.
   void write(const Step& step, bool timed = false);
 
   // During a step: a CPU worker that has what it needs for a command, and has not answered.
@@ -29,8 +29,8 @@ class StepWriter {
   void write_layer(const Step& step, uint32_t layer, size_t& next_piece);
   void write_lending(size_t index);
   uint32_t first_neuron(uint32_t layer, size_t worker) const;
-  void add_gpu(Command command);
-  void add_cold(size_t worker, Command command);
+  void add_gpu(GpuInstruction instruction);
+  void add_cold(size_t worker, CpuCommand command);
 
   const SharedMemory& memory_;
   const LinkLayout& layout_;
@@ -42,7 +42,7 @@ class StepWriter {
   uint32_t sparse_tokens_ = 0;  // Up to the last that is sparse.
   bool observed_ = false;
   bool timed_ = false;
-  uint16_t flags_ = 0;
+  bool no_skip_ = false;
   LayerChoice choice_;                     // Of the layer being written.
   std::vector<std::vector<size_t>> lent_;  // For each CPU worker, its pieces in this step so far.
 };

@@ -20,10 +20,10 @@ bool WorkMeter::wants_timing(const Step& step) const {
 }
 
 uint64_t WorkMeter::gpu_busy_ns(const StepRecord& record) {
-  const auto& [commands, results] = record.workers[0];
+  const std::span<const WorkResult> results = record.gpu_results;
   uint64_t busy_ns = record.gpu_total.nanoseconds;
   for (size_t i = 0; i < results.size(); ++i) {
-    if (commands[i].operation == Operation::kMerge)
+    if (record.program[i].operation == GpuOperation::kMerge)
       busy_ns -= std::min(busy_ns, results[i].nanoseconds);
   }
   if (record.kind != StepKind::kDecode) return busy_ns;
@@ -31,14 +31,15 @@ uint64_t WorkMeter::gpu_busy_ns(const StepRecord& record) {
   ++size.steps;
   if (!results.empty()) size.busy_ns = busy_ns;
   // With no CPU worker in the step there is nothing to wait for.
-  const bool merges = std::ranges::count(commands, Operation::kMerge, &Command::operation) > 0;
+  const bool merges =
+      std::ranges::count(record.program, GpuOperation::kMerge, &GpuInstruction::operation) > 0;
   return merges ? size.busy_ns : busy_ns;
 }
 
 std::span<const WorkerWork> WorkMeter::read(const StepRecord& record) {
   const uint64_t total_ns = record.gpu_total.nanoseconds;
   work_.assign(1, work_of(record.gpu_total.stats(), gpu_busy_ns(record), total_ns));
-  for (const StepRecord::Worker& worker : std::span(record.workers).subspan(1)) {
+  for (const StepRecord::CpuWorker& worker : record.cpu_workers) {
     FfnStats stats;
     uint64_t busy_ns = 0;
     for (const WorkResult& result : worker.results) {

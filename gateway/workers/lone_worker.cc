@@ -54,7 +54,7 @@ FfnStats LoneWorker::run(size_t layer, const FfnJob& job) {
 }
 
 FfnStats LoneWorker::run_shared(size_t layer, const FfnJob& job) {
-  const Command command = cold_command(0, layer, job);
+  const CpuCommand command = cold_command(0, layer, job);
   write_job(job);
   memory_->at<Fence>(command.wait).word.store(1);
   ring({&command, 1});
@@ -79,18 +79,19 @@ LoneWorker::Fault LoneWorker::fault() const {
   return worker_->is_gone() ? Fault::kDied : Fault::kReported;
 }
 
-Command LoneWorker::cold_command(size_t place, size_t layer, const FfnJob& job) {
-  return with_clear_fences({.operation = Operation::kCold,
+CpuCommand LoneWorker::cold_command(size_t place, size_t layer, const FfnJob& job) {
+  return with_clear_fences({.operation = CpuOperation::kCold,
                             .layer = static_cast<uint32_t>(layer),
                             .tokens = static_cast<uint32_t>(job.tokens()),
-                            .flags = job.no_skip ? Command::kNoSkip : uint16_t{0},
+                            .flags = job.no_skip ? CpuCommand::kNoSkip : uint16_t{0},
                             .wait = layout_->input_ready(place, 0),
                             .signal = layout_->output_ready(place, 0),
                             .threshold = job.threshold});
 }
 
-Command LoneWorker::lend_command(size_t layer, size_t first_group, size_t groups, size_t neurons) {
-  return with_clear_fences({.operation = Operation::kLend,
+CpuCommand LoneWorker::lend_command(size_t layer, size_t first_group, size_t groups,
+                                    size_t neurons) {
+  return with_clear_fences({.operation = CpuOperation::kLend,
                             .layer = static_cast<uint32_t>(layer),
                             .signal = layout_->piece_ready(0),
                             .piece = layout_->cold[0].ring,
@@ -99,7 +100,7 @@ Command LoneWorker::lend_command(size_t layer, size_t first_group, size_t groups
                             .neurons = static_cast<uint32_t>(neurons)});
 }
 
-Command LoneWorker::with_clear_fences(const Command& command) {
+CpuCommand LoneWorker::with_clear_fences(const CpuCommand& command) {
   if (command.wait != 0) memory_->at<Fence>(command.wait).word.store(0);
   memory_->at<Fence>(command.signal).word.store(0);
   return command;
@@ -123,7 +124,7 @@ void LoneWorker::write_job(const FfnJob& job) {
   }
 }
 
-void LoneWorker::ring(std::span<const Command> commands) {
+void LoneWorker::ring(std::span<const CpuCommand> commands) {
   const ColdChannel areas = channel();
   if (commands.size() > kLongestStep) fail(ErrorCode::kInternal, "a step is too long");
   idle_and_well_ = false;
@@ -133,7 +134,7 @@ void LoneWorker::ring(std::span<const Command> commands) {
   areas.mailbox.doorbell.store_and_wake(areas.mailbox.doorbell.load() + 1);
 }
 
-void LoneWorker::await_signal(const Command& command) {
+void LoneWorker::await_signal(const CpuCommand& command) {
   const Fence& fence = memory_->at<Fence>(command.signal);
   await([&] {
     return fence.word.sleep_while(0, StallWatch::kInterval) &&

@@ -53,20 +53,20 @@ class LoneWorker {
   ColdChannel channel() const { return {*memory_, layout_->cold[0], layout_->shape}; }
 
   // These reset the command's fences. `place` is its index in the step.
-  Command cold_command(size_t place, size_t layer, const FfnJob& job);
-  Command lend_command(size_t layer, size_t first_group, size_t groups, size_t neurons);
+  CpuCommand cold_command(size_t place, size_t layer, const FfnJob& job);
+  CpuCommand lend_command(size_t layer, size_t first_group, size_t groups, size_t neurons);
 
   // Its output too, so that what the worker leaves alone shows.
   void write_job(const FfnJob& job);
-  void ring(std::span<const Command> commands);
-  void await_signal(const Command& command);
+  void ring(std::span<const CpuCommand> commands);
+  void await_signal(const CpuCommand& command);
   void await_step();
 
  private:
   void await(FunctionRef<bool()> done);
   void await_call();
   FfnStats run_shared(size_t layer, const FfnJob& job);
-  Command with_clear_fences(const Command& command);
+  CpuCommand with_clear_fences(const CpuCommand& command);
 
   double timeout_seconds_;
   double call_limit_seconds_ = 0;  // 0 is none.

@@ -17,16 +17,16 @@ std::string check_fences(TestedWorker& tested, const Layers& layers) {
   LoneWorker& worker = tested.hold(layers);
   const ColdChannel channel = worker.channel();
   std::vector<Trial> trials;
-  std::vector<Command> commands;
+  std::vector<CpuCommand> commands;
   for (size_t place = 0; place < LoneWorker::kLongestStep; ++place) {
     Trial& trial = trials.emplace_back(*layers[place % layers.size()], place).add_mixed(place + 1);
     commands.push_back(worker.cold_command(place, tested.place_of(trial.layer()), trial.job()));
   }
-  commands.back().flags |= Command::kPollFence;
+  commands.back().flags |= CpuCommand::kPollFence;
   const uint32_t progress = channel.mailbox.progress.load();
   worker.ring(commands);
   for (size_t place = 0; place < commands.size(); ++place) {
-    const Command& command = commands[place];
+    const CpuCommand& command = commands[place];
     std::this_thread::sleep_for(kTimeToJumpTheFence);
     if (worker.memory().at<Fence>(command.signal).is_set() && channel.mailbox.failed.load() == 0) {
       fail(ErrorCode::kUnavailable, "it signalled command {} before its `wait` fence was set",
@@ -35,7 +35,7 @@ std::string check_fences(TestedWorker& tested, const Layers& layers) {
     const FfnJob job = trials[place].job();
     worker.write_job(job);
     Fence& ready = worker.memory().at<Fence>(command.wait);
-    const bool polled = (command.flags & Command::kPollFence) != 0;
+    const bool polled = (command.flags & CpuCommand::kPollFence) != 0;
     polled ? ready.word.store(1) : ready.signal();
     in_context(polled ? "a fence that wakes nobody" : "a fence set in mid-step",
                [&] { worker.await_signal(command); });
@@ -92,7 +92,7 @@ double judge_piece(LoneWorker& worker, size_t place, const TestLayer& layer, siz
   const auto neurons =
       std::span(layer.load.neurons).subspan(first, bounds[first_group + groups] - first);
   const PieceLayout layout(layer.load.ffn, neurons.size(), groups);
-  const Command command = worker.lend_command(place, first_group, groups, neurons.size());
+  const CpuCommand command = worker.lend_command(place, first_group, groups, neurons.size());
   const auto room = worker.memory().array<std::byte>(command.piece, layout.bytes() + kGuardBytes);
   std::ranges::fill(room, kFiller);
   worker.ring({&command, 1});

@@ -12,7 +12,7 @@ struct BadCommand {
   std::vector<uint32_t> list = {0, 1};
   size_t tokens = 2;
   size_t input_values = 0;
-  std::function<void(Command&, const ColdChannel&)> spoil_shared;
+  std::function<void(CpuCommand&, const ColdChannel&)> spoil_shared;
 };
 
 using Spoiler = std::function<void(BadCommand& command, const TestLayer& layer)>;
@@ -36,7 +36,7 @@ std::string refuse_shared(LoneWorker& worker, const BadCommand& bad, const FfnJo
   const ColdChannel channel = worker.channel();
   std::array commands = {worker.cold_command(0, bad.layer, job), worker.cold_command(1, 0, job)};
   worker.write_job(job);
-  for (const Command& command : commands) worker.memory().at<Fence>(command.wait).signal();
+  for (const CpuCommand& command : commands) worker.memory().at<Fence>(command.wait).signal();
   if (bad.spoil_shared) bad.spoil_shared(commands[0], channel);
   const uint32_t last_step = channel.mailbox.done.load();
   worker.ring(commands);
@@ -48,7 +48,7 @@ std::string refuse_shared(LoneWorker& worker, const BadCommand& bad, const FfnJo
   if (!channel.mailbox.done.sleep_while(last_step, patience)) {
     fail(ErrorCode::kUnavailable, "it reported the error, but never set `done`");
   }
-  for (const Command& command : commands) {
+  for (const CpuCommand& command : commands) {
     if (worker.memory().at<Fence>(command.signal).is_set()) continue;
     fail(ErrorCode::kUnavailable, "it reported the error, but left a `signal` of the step unset");
   }
@@ -115,7 +115,7 @@ std::vector<Check> refusal_checks(const TestLayers& layers) {
     add(std::move(name), kAll, [list](BadCommand& bad, const TestLayer&) { bad.list = list; });
   };
   const auto add_shared = [&](std::string name, Check::Scope scope,
-                              void (*spoil)(Command&, const ColdChannel&)) {
+                              void (*spoil)(CpuCommand&, const ColdChannel&)) {
     add(std::move(name), scope,
         [spoil](BadCommand& bad, const TestLayer&) { bad.spoil_shared = spoil; });
   };
@@ -136,18 +136,19 @@ std::vector<Check> refusal_checks(const TestLayers& layers) {
       [](BadCommand& bad, const TestLayer& layer) { bad.input_values += layer.width(); });
   add("bad input: no tokens", kGrpc,
       [](BadCommand& bad, const TestLayer&) { bad.tokens = bad.input_values = 0; });
-  add_shared("bad operation", kSharedMemory, [](Command& command, const ColdChannel&) {
-    command.operation = static_cast<Operation>(99);
+  add_shared("bad operation", kSharedMemory, [](CpuCommand& command, const ColdChannel&) {
+    command.operation = static_cast<CpuOperation>(99);
   });
-  add_shared("bad token count", kSharedMemory, [](Command& command, const ColdChannel& channel) {
+  add_shared("bad token count", kSharedMemory, [](CpuCommand& command, const ColdChannel& channel) {
     command.tokens = channel.selections.size() + 1;
   });
-  add_shared("bad list: count", kSharedMemory,
-             [](Command&, const ColdChannel& channel) { channel.selections[1].count = 1U << 30; });
+  add_shared("bad list: count", kSharedMemory, [](CpuCommand&, const ColdChannel& channel) {
+    channel.selections[1].count = 1U << 30;
+  });
   add_shared("bad fence", kSharedMemory,
-             [](Command& command, const ColdChannel&) { command.wait = uint64_t{1} << 40; });
-  add_shared("bad piece", kLending, [](Command& command, const ColdChannel&) {
-    command.operation = Operation::kLend;
+             [](CpuCommand& command, const ColdChannel&) { command.wait = uint64_t{1} << 40; });
+  add_shared("bad piece", kLending, [](CpuCommand& command, const ColdChannel&) {
+    command.operation = CpuOperation::kLend;
     command.piece = uint64_t{1} << 40;
     command.groups = 1;
     command.neurons = kGroup;

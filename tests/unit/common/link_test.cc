@@ -49,7 +49,7 @@ class Link : public testing::Test, public ColdBackend {
 
   void ring(uint32_t tokens) {
     for (uint32_t layer = 0; layer < 2; ++layer) {
-      channel.commands[layer] = {.operation = Operation::kCold,
+      channel.commands[layer] = {.operation = CpuOperation::kCold,
                                  .layer = layer,
                                  .tokens = tokens,
                                  .wait = layout.input_ready(layer, 0),

@@ -31,22 +31,23 @@ class Steps : public testing::Test {
         .write({.slices = {{tokens, 0, pages, 1, true}}, .choices = choices});
   }
 
-  std::vector<Command> gpu_commands(uint32_t layer) const {
+  std::vector<GpuInstruction> instructions(uint32_t layer) const {
     const GpuChannel channel(*memory, *layout);
-    std::vector<Command> commands;
-    for (const Command& command : channel.commands.first(channel.mailbox.command_count)) {
+    std::vector<GpuInstruction> commands;
+    for (const GpuInstruction& command : channel.program.first(channel.mailbox.command_count)) {
       if (command.layer == layer) commands.push_back(command);
     }
     return commands;
   }
 
-  std::vector<Operation> gpu_operations(uint32_t layer) const {
-    std::vector<Operation> operations;
-    for (const Command& command : gpu_commands(layer)) operations.push_back(command.operation);
+  std::vector<GpuOperation> gpu_operations(uint32_t layer) const {
+    std::vector<GpuOperation> operations;
+    for (const GpuInstruction& command : instructions(layer))
+      operations.push_back(command.operation);
     return operations;
   }
 
-  std::span<const Command> cpu_commands(size_t worker) const {
+  std::span<const CpuCommand> cpu_commands(size_t worker) const {
     const ColdChannel channel(*memory, layout->cold[worker], plan.link);
     return channel.commands.first(channel.queued());
   }
@@ -57,16 +58,17 @@ class Steps : public testing::Test {
   std::optional<StepWriter> writer;
 };
 
-using enum Operation;
+using enum GpuOperation;
 
 TEST_F(Steps, HotRunsWhileTheCpuWorkersDo) {
   write(0.3, kShortStepTokens);
-  ASSERT_EQ(gpu_operations(1), (std::vector{kAttend, kPublish, kPublish, kHot, kMerge, kMerge}));
+  ASSERT_EQ(gpu_operations(1),
+            (std::vector{kMix, kPublish, kPublish, kHot, kMerge, kMerge, kEndLayer}));
   for (size_t worker = 0; worker < 2; ++worker) {
-    const Command& cold = cpu_commands(worker)[1];
-    EXPECT_EQ(cold.wait, gpu_commands(1)[1 + worker].signal);
-    EXPECT_EQ(cold.signal, gpu_commands(1)[4 + worker].wait);
-    EXPECT_EQ(cold.flags, Command::kPollFence);
+    const CpuCommand& cold = cpu_commands(worker)[1];
+    EXPECT_EQ(cold.wait, instructions(1)[1 + worker].signal);
+    EXPECT_EQ(cold.signal, instructions(1)[4 + worker].wait);
+    EXPECT_EQ(cold.flags, CpuCommand::kPollFence);
   }
 }
 
@@ -77,10 +79,10 @@ TEST_F(Steps, EachLayerGetsItsSelectorOnceATokenIsPastTheDensePositions) {
   EXPECT_EQ(gpu_operations(1)[1], kPublish);
   write(0.3, kDensePositions + 1, choices);
   ASSERT_EQ(gpu_operations(1),
-            (std::vector{kAttend, kPredict, kPublish, kPublish, kHot, kMerge, kMerge}));
+            (std::vector{kMix, kPredict, kPublish, kPublish, kHot, kMerge, kMerge, kEndLayer}));
   const Placement::Layer& neurons = plan.placement.layers[1];
-  EXPECT_EQ(gpu_commands(1)[3].first_neuron, neurons.hot.size() + neurons.cold[0].size());
-  EXPECT_EQ(gpu_commands(2)[1].selector, Selector::kThreshold);
+  EXPECT_EQ(instructions(1)[3].first_neuron, neurons.hot.size() + neurons.cold[0].size());
+  EXPECT_EQ(instructions(2)[1].selector, Selector::kThreshold);
   EXPECT_EQ(cpu_commands(1)[2].threshold, 2);
 
   write(0.3, 24, choices);
@@ -91,20 +93,21 @@ TEST_F(Steps, EachLayerGetsItsSelectorOnceATokenIsPastTheDensePositions) {
 
 TEST_F(Steps, ALayerWithNoColdNeuronsCrossesNoLink) {
   write(1, 1);
-  EXPECT_EQ(gpu_operations(1), (std::vector{kAttend, kHot}));
+  EXPECT_EQ(gpu_operations(1), (std::vector{kMix, kHot, kEndLayer}));
   EXPECT_TRUE(cpu_commands(0).empty());
 }
 
 TEST_F(Steps, ALenderRefillsASlotOnlyAfterTheGpuHasTakenItsPiece) {
   write(0, kShortStepTokens + 1);
-  ASSERT_EQ(gpu_operations(1), (std::vector{kAttend, kPublish, kBorrow, kBorrow, kBorrow, kMerge}));
-  std::vector<Command> borrows;
+  ASSERT_EQ(gpu_operations(1),
+            (std::vector{kMix, kPublish, kBorrow, kBorrow, kBorrow, kMerge, kEndLayer}));
+  std::vector<GpuInstruction> borrows;
   for (uint32_t layer = 0; layer < 3; ++layer) {
-    for (const Command& command : gpu_commands(layer)) {
+    for (const GpuInstruction& command : instructions(layer)) {
       if (command.operation == kBorrow) borrows.push_back(command);
     }
   }
-  const std::span<const Command> lends = cpu_commands(0);
+  const std::span<const CpuCommand> lends = cpu_commands(0);
   ASSERT_EQ(lends.size(), borrows.size());
   std::map<uint64_t, uint64_t> taken_fence_by_slot;
   for (size_t i = 0; i < lends.size(); ++i) {

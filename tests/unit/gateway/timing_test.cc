@@ -16,14 +16,15 @@ class OneLayer : public testing::Test {
   }
 
   StepRecord record(bool timed = true, uint64_t end = 10) const {
-    return {
-        kStart,
-        kStart + 1000 * end,
-        StepKind::kDecode,
-        1,
-        1,
-        during(0, end),
-        {{gpu_commands, std::span(gpu_results).first(timed ? 3 : 0)}, {cpu_commands, cpu_results}}};
+    return {kStart,
+            kStart + 1000 * end,
+            StepKind::kDecode,
+            1,
+            1,
+            during(0, end),
+            program,
+            std::span(gpu_results).first(timed ? 3 : 0),
+            {{cpu_commands, cpu_results}}};
   }
 
   std::string traced() const {
@@ -37,11 +38,12 @@ class OneLayer : public testing::Test {
   }
 
   static constexpr uint64_t kStart = 5'000'000;
-  std::vector<Command> gpu_commands = {{.operation = Operation::kPublish, .signal = 64},
-                                       {.operation = Operation::kHot},
-                                       {.operation = Operation::kMerge, .wait = 128}};
+  std::vector<GpuInstruction> program = {{.operation = GpuOperation::kPublish, .signal = 64},
+                                         {.operation = GpuOperation::kHot},
+                                         {.operation = GpuOperation::kMerge, .wait = 128}};
   std::vector<WorkResult> gpu_results = {during(0, 1), during(1, 4), during(4, 10)};
-  std::vector<Command> cpu_commands = {{.operation = Operation::kCold, .wait = 64, .signal = 128}};
+  std::vector<CpuCommand> cpu_commands = {
+      {.operation = CpuOperation::kCold, .wait = 64, .signal = 128}};
   std::vector<WorkResult> cpu_results = {during(2, 9)};
 };
 

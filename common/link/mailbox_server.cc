@@ -1,47 +1,29 @@
-#include "common/link/mailbox.h"
+#include "common/link/mailbox_server.h"
 
 #include <algorithm>
 #include <vector>
 
+#include "common/link/gpu_program.h"
+
 namespace hearth {
 
-const char* name_of(Operation operation) {
-  switch (operation) {
-    case Operation::kCold: return "Cold";
-    case Operation::kLend: return "Lend";
-    case Operation::kAttend: return "Attend";
-    case Operation::kObserve: return "Observe";
-    case Operation::kPredict: return "Predict";
-    case Operation::kPublish: return "Publish";
-    case Operation::kHot: return "Hot";
-    case Operation::kBorrow: return "Borrow";
-    case Operation::kMerge: return "Merge";
-    case Operation::kHead: return "Head";
-  }
-  return "Unknown";
-}
-
-void Mailbox::report_failure(std::string_view text) {
-  message[text.copy(message.data(), message.size() - 1)] = '\0';
-  failed.store(1);
-}
-
-std::string Mailbox::failure() const { return {message.begin(), std::ranges::find(message, '\0')}; }
-
-MailboxServer::MailboxServer(const SharedMemory& memory, Mailbox& mailbox,
-                             std::span<const Command> commands, Handler& handler)
+template <typename Command>
+MailboxServer<Command>::MailboxServer(const SharedMemory& memory, Mailbox& mailbox,
+                                      std::span<const Command> commands, Handler& handler)
     : memory_(memory),
       mailbox_(mailbox),
       commands_(commands),
       handler_(handler),
       thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 
-MailboxServer::~MailboxServer() {
+template <typename Command>
+MailboxServer<Command>::~MailboxServer() {
   thread_.request_stop();
   mailbox_.doorbell.store_and_wake(mailbox_.doorbell.load() + 1);
 }
 
-void MailboxServer::serve(const std::stop_token& stop) {
+template <typename Command>
+void MailboxServer<Command>::serve(const std::stop_token& stop) {
   std::vector<Command> commands;
   commands.reserve(commands_.size());
   for (uint32_t step = mailbox_.done.load(); !stop.stop_requested();) {
@@ -64,7 +46,8 @@ void MailboxServer::serve(const std::stop_token& stop) {
   }
 }
 
-void MailboxServer::release_fences(std::span<const Command> commands) const {
+template <typename Command>
+void MailboxServer<Command>::release_fences(std::span<const Command> commands) const {
   for (const Command& command : commands) {
     try {
       if (command.signal != 0) memory_.at<Fence>(command.signal).signal();
@@ -73,5 +56,8 @@ void MailboxServer::release_fences(std::span<const Command> commands) const {
     }
   }
 }
+
+template class MailboxServer<CpuCommand>;
+template class MailboxServer<GpuInstruction>;
 
 }  // namespace hearth

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/model/profile.h"
+
+// What the GPU worker is told to do in a step. Internal: both ends are of one build.
+namespace hearth {
+
+enum class GpuOperation : uint32_t {
+  kMix,       // The layer's mixer, such as attention, and then the norm of the FFN's input.
+  kObserve,   // Gives the gateway the FFN's input, then signals.
+  kPredict,   // Scores every neuron, for the step's first `tokens`.
+  kPublish,   // Gives `worker` the FFN's input and each token's selection, then signals.
+  kHot,       // Adds the hot neurons' share to the FFN's output.
+  kBorrow,    // Waits for a piece, signals when it has a copy, and adds the piece's share.
+  kMerge,     // Waits, then adds `worker`'s share.
+  kEndLayer,  // Joins the FFN's output to the residual, now that every share is in.
+  kHead,      // Logits, for the tokens that want them.
+};
+
+// As traces and profilers show it.
+constexpr const char* name_of(GpuOperation operation) {
+  switch (operation) {
+    case GpuOperation::kMix: return "Attend";
+    case GpuOperation::kObserve: return "Observe";
+    case GpuOperation::kPredict: return "Predict";
+    case GpuOperation::kPublish: return "Publish";
+    case GpuOperation::kHot: return "Hot";
+    case GpuOperation::kBorrow: return "Borrow";
+    case GpuOperation::kMerge: return "Merge";
+    case GpuOperation::kEndLayer: return "EndLayer";
+    case GpuOperation::kHead: return "Head";
+  }
+  return "Unknown";
+}
+
+struct GpuInstruction {
+  GpuOperation operation;
+  uint32_t layer;
+  uint32_t tokens;
+  uint32_t worker;  // A CPU worker's index.
+  uint64_t wait;    // The offset of a fence, or 0 for none.
+  uint64_t signal;  // The offset of a fence, or 0 for none.
+  uint64_t piece;   // For kBorrow: the offset of the lent weights.
+  uint32_t groups;  // For kBorrow.
+  // For kBorrow and kPublish. A layer's neurons are numbered hot first, and then worker by worker.
+  uint32_t first_neuron;
+  uint32_t neurons;
+  Selector selector;
+  float threshold;
+  uint32_t no_skip;
+};
+
+// Its bytes are part of a graph's key, so it must have no padding.
+static_assert(sizeof(GpuInstruction) == 10 * sizeof(uint32_t) + 3 * sizeof(uint64_t));
+
+}  // namespace hearth
