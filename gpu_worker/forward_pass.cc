@@ -16,7 +16,8 @@ Workspace make_workspace(Device& device, const Model& model, std::span<const Lay
   for (const LayerOrder& order : orders) {
     scored_neurons = std::max(scored_neurons, order.predictor.expand.rows);
   }
-  return {device, link, model.layers[0].attention.shape, BufferWidths::of(model), scored_neurons};
+  return {device, link, std::get<AttentionSpec>(model.layers[0].mixer).shape,
+          BufferWidths::of(model), scored_neurons};
 }
 
 }  // namespace
@@ -161,7 +162,8 @@ uint64_t ForwardPass::kv_bytes(std::span<const GpuInstruction> program) const {
   uint64_t bytes = 0;
   for (const GpuInstruction& instruction : program) {
     if (instruction.operation != GpuOperation::kMix) continue;
-    const AttentionSpec& attention = model_.layers.at(instruction.layer).attention;
+    const AttentionSpec& attention =
+        std::get<AttentionSpec>(model_.layers.at(instruction.layer).mixer);
     bytes += kv_token_bytes(attention.shape, layers_[instruction.layer].kv_type) *
              inputs_.seen_tokens(attention.window);
   }
@@ -250,8 +252,8 @@ void ForwardPass::queue_publish(DeviceContext& context, const GpuInstruction& in
 void ForwardPass::queue_borrow(DeviceContext& context, const GpuInstruction& instruction,
                                FfnOp op) {
   op.neurons.vectors = op.neurons.vectors.from_neuron(instruction.first_neuron);
-  const PieceLayout layout(model_.layers[instruction.layer].ffn, instruction.neurons,
-                           instruction.groups);
+  const PieceLayout layout(std::get<FfnSpec>(model_.layers[instruction.layer].feed_forward),
+                           instruction.neurons, instruction.groups);
   context.device.borrow(
       {layout, memory_.array<std::byte>(instruction.piece, layout.bytes()),
        memory_.at<Fence>(instruction.wait), memory_.at<Fence>(instruction.signal)},

@@ -10,12 +10,12 @@ void LayerPass::normalize(const NormWeights& norm, const float* in, float* out, 
 void LayerPass::normalize_heads(const NormWeights& norm, float* values, size_t heads) const {
   if (norm.gain == nullptr) return;
   device.normalize({values, nullptr, norm.gain, model.norm_epsilon, tokens * heads,
-                    spec.attention.shape.head_width, values});
+                    std::get<AttentionSpec>(spec.mixer).shape.head_width, values});
 }
 
 // Adds to `out` if that is the residual.
 void LayerPass::attend_to(const float* in, float* out) const {
-  const AttentionSpec& attention = spec.attention;
+  const AttentionSpec& attention = std::get<AttentionSpec>(spec.mixer);
   const AttentionShape& shape = attention.shape;
   device.multiply({.in = in,
                    .tokens = tokens,

@@ -34,25 +34,25 @@ NormWeights load_norm(const NormSpec& norm, Device& device) {
 
 LayerWeights load_layer(const LayerSpec& layer, const LayerOrder& order, size_t kv_pages,
                         KvType kv_type, WeightLoader& loader, Device& device) {
-  const AttentionSpec& attention = layer.attention;
+  const AttentionSpec& attention = std::get<AttentionSpec>(layer.mixer);
   const auto linear = [&](const Tensor& matrix, const Tensor& bias) {
     return LinearWeights{loader.load_rows(matrix, device), load_vector(bias, device)};
   };
-  return {.attention_norm = load_norm(layer.attention_norm, device),
+  return {.attention_norm = load_norm(layer.norms.mixer, device),
           .query = linear(attention.query, attention.query_bias),
           .key = linear(attention.key, attention.key_bias),
           .value = linear(attention.value, attention.value_bias),
           .attention_output = linear(attention.output, attention.output_bias),
           .query_norm = load_norm(attention.query_norm, device),
           .key_norm = load_norm(attention.key_norm, device),
-          .attention_output_norm = load_norm(layer.attention_output_norm, device),
-          .ffn_norm = load_norm(layer.ffn_norm, device),
-          .ffn_output_norm = load_norm(layer.ffn_output_norm, device),
+          .attention_output_norm = load_norm(layer.norms.mixer_output, device),
+          .ffn_norm = load_norm(layer.norms.ffn, device),
+          .ffn_output_norm = load_norm(layer.norms.ffn_output, device),
           .reduce = linear(order.predictor.reduce, order.predictor.reduce_bias),
           .expand = load_expansion(order, loader, device),
           .rectified = order.predictor.rectified,
-          .hot = load_hot(layer.ffn, order, loader, device),
-          .down_bias = load_vector(layer.ffn.down_bias, device),
+          .hot = load_hot(std::get<FfnSpec>(layer.feed_forward), order, loader, device),
+          .down_bias = load_vector(std::get<FfnSpec>(layer.feed_forward).down_bias, device),
           .kv_cache = device.allocate_bytes(kv_pages * kv_page_bytes(attention.shape, kv_type)),
           .kv_type = kv_type};
 }

@@ -51,7 +51,7 @@ void StepInputs::embed(std::span<const int32_t> tokens) {
 }
 
 void StepInputs::rotate() {
-  const size_t pairs = model_.layers[0].attention.shape.head_width / 2;
+  const size_t pairs = std::get<AttentionSpec>(model_.layers[0].mixer).shape.head_width / 2;
   rotations.clear();
   for (size_t rope = 0; rope < frequencies_.size(); ++rope) {
     const auto magnitude = static_cast<float>(model_.ropes[rope].magnitude);

@@ -16,12 +16,21 @@ std::vector<size_t> spread_evenly(const Model& model, double fraction) {
   std::vector<size_t> hot;
   size_t groups = 0;
   size_t given = 0;
-  for (const LayerSpec& layer : model.layers) {
+  for (const DenseLayer& layer : dense_layers(model)) {
     groups += layer.ffn.neurons() / kGroup;
     const size_t due = std::llround(fraction * static_cast<double>(groups));
     hot.push_back((due - std::exchange(given, due)) * kGroup);
   }
   return hot;
+}
+
+// What one decoded token reads of a mixer's weights and state.
+size_t mixer_bytes(const AttentionSpec& attention, KvType kv_type) {
+  const size_t seen =
+      std::min(Prediction::kContext, attention.window > 0 ? attention.window : SIZE_MAX);
+  size_t bytes = seen * kv_token_bytes(attention.shape, kv_type);
+  for (const Tensor* matrix : attention.tensors().matrices) bytes += matrix->loaded_bytes();
+  return bytes;
 }
 
 }  // namespace
@@ -36,22 +45,23 @@ SplitPlanner::SplitPlanner(const Model& model, const Profile* profile, Quality q
                            const VramNeeds& needs)
     : model_(model), profile_(profile), needs_(needs) {
   for (size_t i = 0; i < model.layers.size(); ++i) {
-    const FfnSpec& ffn = model.layers[i].ffn;
-    if (profile == nullptr) {
-      layers_.push_back({{ffn, nullptr, Selector::kAll, false, true}});
-      continue;
-    }
-    const Mode& mode = profile->mode(quality);
-    const Selector selector = mode.choices[i].selector;
-    const NeuronRates* rates = mode.rates.empty() ? nullptr : &mode.rates[i];
-    const auto rank = [&](bool whole_groups) {
-      return NeuronRanking(ffn, rates, selector, profile->layers[i].thresholding.up_leads,
-                           whole_groups);
-    };
-    layers_.push_back(
-        {rank(true), rates != nullptr ? std::optional(rank(false)) : std::nullopt,
-         selector == Selector::kPredictor ? profile->layers[i].predictor.bytes() : 0});
+    std::visit([&](const auto& part) { layers_.push_back(describe(i, part, quality)); },
+               model.layers[i].feed_forward);
   }
+}
+
+SplitPlanner::Layer SplitPlanner::describe(size_t layer, const FfnSpec& ffn,
+                                           Quality quality) const {
+  if (profile_ == nullptr) return {ffn, {ffn, nullptr, Selector::kAll, false, true}};
+  const LayerProfile& fitted = profile_->layers[layer];
+  const Mode& mode = profile_->mode(quality);
+  const Selector selector = mode.choices[layer].selector;
+  const NeuronRates* rates = mode.rates.empty() ? nullptr : &mode.rates[layer];
+  const auto rank = [&](bool whole_groups) {
+    return NeuronRanking(ffn, rates, selector, fitted.thresholding.up_leads, whole_groups);
+  };
+  return {ffn, rank(true), rates != nullptr ? std::optional(rank(false)) : std::nullopt,
+          selector == Selector::kPredictor ? fitted.predictor.bytes() : 0};
 }
 
 const NeuronRanking& SplitPlanner::ranking(size_t layer, DeviceSplit::Layer part) const {
@@ -61,31 +71,27 @@ const NeuronRanking& SplitPlanner::ranking(size_t layer, DeviceSplit::Layer part
 // Broken groups cost scales and slow prompts down, so they must take a real load off the CPU.
 DeviceSplit::Layer SplitPlanner::best_part(size_t layer, size_t hot_neurons) const {
   constexpr double kMinGain = 0.02;
-  const auto& [by_group, by_neuron, predictor_bytes] = layers_[layer];
+  const auto& [ffn, by_group, by_neuron, predictor_bytes] = layers_[layer];
   return {hot_neurons,
           by_neuron && by_group.cold(hot_neurons).cost - by_neuron->cold(hot_neurons).cost >
                            kMinGain * by_group.cold(0).cost};
 }
 
-// What a token reads whatever the split: attention, its KV cache, and the predictor.
+// What a token reads whatever the split: the mixer, its state, and the predictor.
 size_t SplitPlanner::steady_bytes(size_t layer) const {
-  const AttentionSpec& attention = model_.layers[layer].attention;
-  const size_t seen =
-      std::min(Prediction::kContext, attention.window > 0 ? attention.window : SIZE_MAX);
-  return attention.query.loaded_bytes() + attention.key.loaded_bytes() +
-         attention.value.loaded_bytes() + attention.output.loaded_bytes() +
-         seen * kv_token_bytes(attention.shape, needs_.kv_type) + layers_[layer].predictor_bytes;
+  const auto mixer = [this](const auto& spec) { return mixer_bytes(spec, needs_.kv_type); };
+  return std::visit(mixer, model_.layers[layer].mixer) + layers_[layer].predictor_bytes;
 }
 
 size_t SplitPlanner::vram_bytes(size_t layer, DeviceSplit::Layer part) const {
   const LayerSpec& spec = model_.layers[layer];
   return layer_vram(spec, profile_ != nullptr ? &profile_->layers[layer] : nullptr, needs_) +
-         neurons_vram(spec.ffn, part.hot_neurons,
+         neurons_vram(layers_[layer].ffn, part.hot_neurons,
                       ranking(layer, part).hot(part.hot_neurons).groups);
 }
 
 size_t SplitPlanner::ram_bytes(size_t layer, DeviceSplit::Layer part, bool on_gpu) const {
-  const FfnSpec& ffn = model_.layers[layer].ffn;
+  const FfnSpec& ffn = layers_[layer].ffn;
   return (on_gpu ? 0 : vram_bytes(layer, part)) +
          neurons_vram(ffn, ffn.neurons() - part.hot_neurons,
                       ranking(layer, part).cold(part.hot_neurons).groups);
@@ -95,7 +101,7 @@ double SplitPlanner::gpu_seconds(size_t layer, DeviceSplit::Layer part,
                                  const Speeds& speeds) const {
   const double hot = ranking(layer, part).hot(part.hot_neurons).cost;
   const double cold = ranking(layer, part).cold(part.hot_neurons).cost;
-  const bool linked = part.hot_neurons < model_.layers[layer].ffn.neurons();
+  const bool linked = part.hot_neurons < layers_[layer].ffn.neurons();
   return speeds.gpu_layer_seconds + steady_bytes(layer) / speeds.gpu +
          std::max(hot / speeds.gpu, linked ? speeds.gpu_link_seconds + cold / speeds.cpu : 0);
 }
@@ -104,7 +110,7 @@ double SplitPlanner::gpu_seconds(size_t layer, DeviceSplit::Layer part,
 double SplitPlanner::host_seconds(size_t layer, DeviceSplit::Layer part, bool kept,
                                   const Speeds& speeds) const {
   const NeuronRanking& ranked = ranking(layer, part);
-  const bool linked = !kept && part.hot_neurons < model_.layers[layer].ffn.neurons();
+  const bool linked = !kept && part.hot_neurons < layers_[layer].ffn.neurons();
   return speeds.host_layer_seconds + (linked ? speeds.host_link_seconds : 0) +
          (steady_bytes(layer) + ranked.hot(part.hot_neurons).cost +
           ranked.cold(part.hot_neurons).cost) /
@@ -116,7 +122,7 @@ DeviceSplit SplitPlanner::with_sizes(DeviceSplit split) const {
   bool any_cold = false;
   for (size_t i = split.first_gpu_layer; i < layers_.size(); ++i) {
     split.gpu_weight_bytes += vram_bytes(i, split.layers[i]);
-    any_cold |= split.layers[i].hot_neurons < model_.layers[i].ffn.neurons();
+    any_cold |= split.layers[i].hot_neurons < layers_[i].ffn.neurons();
   }
   VramNeeds needs = needs_;
   split.piece_bytes = needs.piece_bytes = any_cold ? needs_.piece_bytes : 0;
@@ -129,7 +135,8 @@ DeviceSplit SplitPlanner::with_sizes(DeviceSplit split) const {
 DeviceSplit SplitPlanner::without_gpu(double hot_fraction) const {
   std::vector<size_t> hot = spread_evenly(model_, hot_fraction);
   // Behind a ReLU, layers differ as much as neurons do, so the busiest of them all are hot.
-  if (layers_[0].by_neuron && model_.layers[0].ffn.activation.is_relu()) {
+  const auto has_rates = [](const Layer& layer) { return layer.by_neuron.has_value(); };
+  if (is_relu_model(model_) && std::ranges::all_of(layers_, has_rates)) {
     std::vector<std::pair<double, size_t>> groups;
     for (size_t i = 0; i < layers_.size(); ++i) {
       const NeuronRanking& ranked = *layers_[i].by_neuron;
@@ -174,7 +181,7 @@ DeviceSplit SplitPlanner::adopt(DeviceSplit split) const {
   bool suits = split.layers.size() == layers_.size() && split.first_gpu_layer <= layers_.size();
   for (size_t i = 0; suits && i < layers_.size(); ++i) {
     const auto [hot, scattered] = split.layers[i];
-    suits = hot % kGroup == 0 && hot <= model_.layers[i].ffn.neurons() &&
+    suits = hot % kGroup == 0 && hot <= layers_[i].ffn.neurons() &&
             (!scattered || layers_[i].by_neuron);
   }
   if (!suits) bad_input("the recorded split does not suit this model and profile");
@@ -191,7 +198,7 @@ size_t SplitPlanner::least_vram_bytes(std::optional<double> hot_fraction) const 
 // PowerInfer's rule: a part of a layer goes to the GPU only if it saves the time of a round trip.
 std::vector<DeviceSplit::Layer> SplitPlanner::layer_options(size_t layer,
                                                             const Speeds& speeds) const {
-  const size_t neurons = model_.layers[layer].ffn.neurons();
+  const size_t neurons = layers_[layer].ffn.neurons();
   std::vector<DeviceSplit::Layer> options = {{0}, {neurons}};
   for (size_t count = kBatch; count < neurons; count += kBatch) {
     const auto offer = [&](DeviceSplit::Layer part) {

@@ -81,11 +81,13 @@ class SplitPlanner {
 
  private:
   struct Layer {
+    const FfnSpec& ffn;
     NeuronRanking by_group;
     std::optional<NeuronRanking> by_neuron;
     size_t predictor_bytes = 0;  // Read for each token.
   };
 
+  Layer describe(size_t layer, const FfnSpec& ffn, Quality quality) const;
   DeviceSplit::Layer best_part(size_t layer, size_t hot_neurons) const;
   std::vector<DeviceSplit::Layer> layer_options(size_t layer, const Speeds& speeds) const;
   size_t steady_bytes(size_t layer) const;

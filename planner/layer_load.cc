@@ -95,7 +95,7 @@ double ffn_cost(const FfnSpec& ffn, const RowShares& shares, bool up_leads) {
 
 double whole_ffn_bytes(const Model& model) {
   double bytes = 0;
-  for (const LayerSpec& layer : model.layers) bytes += ffn_bytes(layer.ffn, {}, false);
+  for (const DenseLayer& layer : dense_layers(model)) bytes += ffn_bytes(layer.ffn, {}, false);
   return bytes;
 }
 

@@ -18,7 +18,7 @@ size_t groups_per_piece(const FfnSpec& ffn) {
 
 size_t piece_bytes(const Model& model) {
   size_t bytes = 0;
-  for (const LayerSpec& layer : model.layers) {
+  for (const DenseLayer& layer : dense_layers(model)) {
     const size_t groups = groups_per_piece(layer.ffn);
     bytes = std::max(bytes, PieceLayout(layer.ffn, groups * kGroup, groups).bytes());
   }
@@ -28,8 +28,10 @@ size_t piece_bytes(const Model& model) {
 std::vector<Piece> cut_pieces(const Model& model, const Placement& placement, size_t first_layer,
                               const std::vector<bool>& lend) {
   std::vector<Piece> pieces;
-  for (uint32_t layer = first_layer; layer < model.layers.size(); ++layer) {
-    const size_t step = groups_per_piece(model.layers[layer].ffn);
+  for (const auto& [index, ffn] : dense_layers(model)) {
+    if (index < first_layer) continue;
+    const auto layer = static_cast<uint32_t>(index);
+    const size_t step = groups_per_piece(ffn);
     for (size_t worker = 0; worker < lend.size(); ++worker) {
       if (!lend[worker]) continue;
       const std::vector<uint32_t>& neurons = placement.layers[layer].cold[worker];

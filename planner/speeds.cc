@@ -41,7 +41,7 @@ constexpr std::array<KnownCard, 18> kCards = {{
 double measure_cpu_speed(const Model& model, size_t threads) {
   constexpr size_t kSampleBytes = size_t{320} << 20;  // Well beyond a desktop's caches.
   constexpr double kSeconds = 0.25;
-  const FfnSpec& ffn = model.layers[0].ffn;
+  const FfnSpec& ffn = largest_ffn(model);
   const size_t groups = std::clamp<size_t>(kSampleBytes / 4 / PieceLayout(ffn, kGroup, 1).bytes(),
                                            1, ffn.neurons() / kGroup);
   const PieceLayout layout(ffn, groups * kGroup, groups);

@@ -29,7 +29,7 @@ size_t vectors_vram(const std::vector<const Tensor*>& tensors) {
 }  // namespace
 
 size_t working_vram(const Model& model, const Profile* profile, const VramNeeds& needs) {
-  const AttentionShape& shape = model.layers[0].attention.shape;
+  const AttentionShape& shape = std::get<AttentionSpec>(model.layers[0].mixer).shape;
   const size_t tokens = needs.step_tokens;
   const BufferWidths widths = BufferWidths::of(model);
   size_t scored = 0;
@@ -50,14 +50,15 @@ size_t working_vram(const Model& model, const Profile* profile, const VramNeeds&
 }
 
 size_t layer_vram(const LayerSpec& layer, const LayerProfile* profile, const VramNeeds& needs) {
-  const AttentionSpec& attention = layer.attention;
+  const AttentionSpec& attention = std::get<AttentionSpec>(layer.mixer);
   size_t bytes =
       matrices_vram({&attention.query, &attention.key, &attention.value, &attention.output}) +
       vectors_vram(layer.vectors()) +
       vram_allocation(needs.kv_pages * kv_page_bytes(attention.shape, needs.kv_type));
   if (profile == nullptr) return bytes;
   const Predictor& predictor = profile->predictor;
-  if (!profile->thresholding.down_weights.empty()) bytes += 2 * float_vram(layer.ffn.neurons());
+  if (!profile->thresholding.down_weights.empty())
+    bytes += 2 * float_vram(std::get<FfnSpec>(layer.feed_forward).neurons());
   return bytes + matrices_vram({&predictor.reduce, &predictor.expand}) +
          vectors_vram({&predictor.reduce_bias, &predictor.expand_bias});
 }

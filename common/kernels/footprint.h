@@ -36,7 +36,7 @@ struct BufferWidths {
   static BufferWidths of(const Model& model) {
     BufferWidths widths{std::max(model.width, model.embedding.columns)};
     for (const LayerSpec& layer : model.layers) {
-      const AttentionShape& shape = layer.attention.shape;
+      const AttentionShape& shape = std::get<AttentionSpec>(layer.mixer).shape;
       widths.queries = std::max({widths.queries, shape.query_width(), layer.reduce.rows});
       widths.rotations = model.ropes.size() * shape.head_width;
       if (layer.has_branch()) widths.branch = model.width;
@@ -55,8 +55,9 @@ struct WorkShape {
   static WorkShape of(const Model& model, size_t tokens) {
     WorkShape shape{.tokens = tokens, .width = BufferWidths::of(model).queries};
     for (const LayerSpec& layer : model.layers) {
-      shape.neurons = std::max(shape.neurons, layer.ffn.neurons());
-      shape.head_width = std::max(shape.head_width, layer.attention.shape.head_width);
+      shape.neurons = std::max(shape.neurons, std::get<FfnSpec>(layer.feed_forward).neurons());
+      shape.head_width =
+          std::max(shape.head_width, std::get<AttentionSpec>(layer.mixer).shape.head_width);
     }
     return shape;
   }

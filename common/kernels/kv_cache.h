@@ -52,7 +52,8 @@ inline size_t kv_token_bytes(const AttentionShape& shape, KvType type) {
 // Of all layers.
 inline size_t kv_token_bytes(const Model& model, KvType type) {
   size_t bytes = 0;
-  for (const LayerSpec& layer : model.layers) bytes += kv_token_bytes(layer.attention.shape, type);
+  for (const LayerSpec& layer : model.layers)
+    bytes += kv_token_bytes(std::get<AttentionSpec>(layer.mixer).shape, type);
   return bytes;
 }
 

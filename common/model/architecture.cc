@@ -136,18 +136,20 @@ LayerSpec assemble_layer(const ModelConfig& config, TakeTensor take, HasTensor h
   const Family& family = config.family;
   const Parts parts(config, take, has,
                     fmt::format("{}{}.{}.", family.root, family.layer_prefix, number));
-  LayerSpec layer{.attention_norm = parts.norm(family.attention_norm, config.width),
-                  .attention = assemble_attention(config, parts),
-                  .ffn_norm = parts.norm(family.ffn_norm, config.width),
-                  .ffn = assemble_ffn(config, parts),
-                  .wiring = family.wiring,
-                  .attention_output_norm = parts.norm(family.attention_output_norm, config.width),
-                  .ffn_output_norm = parts.norm(family.ffn_output_norm, config.width)};
-  if (config.scores_shrink_by_layer) layer.attention.score_factor /= static_cast<float>(number + 1);
+  // In this order, which decides what a file that lacks several tensors is told.
+  LayerSpec layer{.wiring = family.wiring};
+  layer.norms.mixer = parts.norm(family.attention_norm, config.width);
+  AttentionSpec attention = assemble_attention(config, parts);
+  if (config.scores_shrink_by_layer) attention.score_factor /= static_cast<float>(number + 1);
   if (config.window.covers(number)) {
-    layer.attention.window = std::min<int64_t>(config.window.size, 1 << 30);
-    layer.attention.rope = config.window_rope ? 1 : 0;
+    attention.window = std::min<int64_t>(config.window.size, 1 << 30);
+    attention.rope = config.window_rope ? 1 : 0;
   }
+  layer.mixer = std::move(attention);
+  layer.norms.ffn = parts.norm(family.ffn_norm, config.width);
+  layer.feed_forward = assemble_ffn(config, parts);
+  layer.norms.mixer_output = parts.norm(family.attention_output_norm, config.width);
+  layer.norms.ffn_output = parts.norm(family.ffn_output_norm, config.width);
   return layer;
 }
 
@@ -233,6 +235,7 @@ Model assemble_model(const ModelConfig& config, TakeTensor take, HasTensor has) 
               .project_out = parts.table(family.project_out, narrow, width),
               .logit_cap = static_cast<float>(config.logit_cap)};
   if (config.window_rope) model.ropes.push_back(*config.window_rope);
+  for (Rope& rope : model.ropes) rope.head_width = config.head_width;
   if (family.scaled_embedding) model.embedding_scale = std::sqrt(static_cast<float>(width));
   if (!family.positions.empty()) {
     model.positions =

@@ -95,7 +95,7 @@ void take_rope_divisors(TensorShards& shards, Rope& rope) {
 
 void take_predictors(const Gguf& gguf, TensorShards& shards, Model& model) {
   constexpr int64_t kMaxRank = 1 << 16;
-  for (size_t i = 0; i < model.layers.size(); ++i) {
+  for (const auto& [i, ffn] : dense_layers(model)) {
     LayerSpec& layer = model.layers[i];
     const std::string reduce = fmt::format("blk.{}.fc1.weight", i);
     const int64_t rank = shards.rows_of(reduce);
@@ -104,7 +104,7 @@ void take_predictors(const Gguf& gguf, TensorShards& shards, Model& model) {
                 shards.origin, reduce, rank, kGroup, kMaxRank);
     }
     layer.reduce = shards.take(reduce, rank, model.width);
-    layer.expand = shards.take(fmt::format("blk.{}.fc2.weight", i), layer.ffn.neurons(), rank);
+    layer.expand = shards.take(fmt::format("blk.{}.fc2.weight", i), ffn.neurons(), rank);
     model.stored.insert(model.stored.end(), {layer.reduce, layer.expand});
   }
   const double threshold = gguf.get_or("powerinfer.sparse_threshold", 0.0);

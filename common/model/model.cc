@@ -8,12 +8,24 @@
 namespace hearth {
 namespace {
 
-template <typename Layer, typename Visit>
-void for_each_matrix(Layer& layer, Visit visit) {
-  for (auto* tensor : {&layer.attention.query, &layer.attention.key, &layer.attention.value,
-                       &layer.attention.output, &layer.ffn.gate, &layer.ffn.up, &layer.ffn.down}) {
-    if (tensor->present()) visit(*tensor);
-  }
+// The parts of Model::structure() that each kind of mixer and feed-forward part adds.
+
+std::string outline(const AttentionSpec& attention) {
+  return std::to_string(attention.shape.head_width);
+}
+
+std::string outline(const FfnSpec& ffn) {
+  std::string text = std::to_string(uint32_t{ffn.activation.curve});
+  if (ffn.activation.threshold != 0) text += fmt::format(" from {}", ffn.activation.threshold);
+  return text;
+}
+
+std::string specifics(const AttentionSpec& attention, const Model& model) {
+  std::string text;
+  if (attention.window > 0) text += fmt::format(" window {}", attention.window);
+  if (attention.rope > 0) text += fmt::format(" base {}", model.ropes[attention.rope].base);
+  if (attention.score_factor != 1) text += fmt::format(" scores {}", attention.score_factor);
+  return text;
 }
 
 void quantize_at_load(Model& model, WeightType type, const std::filesystem::path& path) {
@@ -22,14 +34,15 @@ void quantize_at_load(Model& model, WeightType type, const std::filesystem::path
   };
   bool any_of_type = false;
   for (LayerSpec& layer : model.layers) {
-    for_each_matrix(layer, [&](Tensor& tensor) {
-      convert(tensor, type);
-      any_of_type |= tensor.load_as == type;
-    });
+    for (const Tensor* matrix : layer.matrices()) {
+      if (!matrix->present()) continue;
+      convert(const_cast<Tensor&>(*matrix), type);  // It is a part of `layer`.
+      any_of_type |= matrix->load_as == type;
+    }
   }
   if (!any_of_type) {
     bad_input("--quant needs float weights, but {} is {} already; leave the option out",
-              path.string(), info(model.layers[0].ffn.up.type).name);
+              path.string(), info(largest_ffn(model).up.type).name);
   }
   // An error in the output head reaches the logits undamped, so the head keeps 8 bits.
   convert(model.embedding, model.output ? type : WeightType::kQ8_0);
@@ -38,26 +51,36 @@ void quantize_at_load(Model& model, WeightType type, const std::filesystem::path
 
 }  // namespace
 
-std::vector<const Tensor*> LayerSpec::vectors() const {
-  return {&attention_norm.gain,
-          &attention_norm.bias,
-          &ffn_norm.gain,
-          &ffn_norm.bias,
-          &attention.query_bias,
-          &attention.key_bias,
-          &attention.value_bias,
-          &attention.output_bias,
-          &ffn.up_bias,
-          &ffn.down_bias,
-          &attention.query_norm.gain,
-          &attention.key_norm.gain,
-          &attention_output_norm.gain,
-          &ffn_output_norm.gain};
+std::vector<DenseLayer> dense_layers(const Model& model) {
+  std::vector<DenseLayer> dense;
+  for (size_t i = 0; i < model.layers.size(); ++i) {
+    if (const auto* ffn = std::get_if<FfnSpec>(&model.layers[i].feed_forward))
+      dense.push_back({i, *ffn});
+  }
+  return dense;
+}
+
+const FfnSpec& largest_ffn(const Model& model) {
+  const FfnSpec* largest = nullptr;
+  for (const DenseLayer& layer : dense_layers(model)) {
+    if (largest == nullptr || layer.ffn.neurons() > largest->neurons()) largest = &layer.ffn;
+  }
+  if (largest == nullptr) fail(ErrorCode::kInternal, "the model has no dense FFN");
+  return *largest;
+}
+
+bool is_relu_model(const Model& model) {
+  return std::ranges::all_of(
+      dense_layers(model), [](const DenseLayer& layer) { return layer.ffn.activation.is_relu(); });
+}
+
+bool Model::has_predictors() const {
+  return std::ranges::any_of(layers, [](const LayerSpec& layer) { return layer.reduce.present(); });
 }
 
 size_t Model::neurons() const {
   size_t count = 0;
-  for (const LayerSpec& layer : layers) count += layer.ffn.neurons();
+  for (const DenseLayer& layer : dense_layers(*this)) count += layer.ffn.neurons();
   return count;
 }
 
@@ -76,7 +99,7 @@ size_t Model::loaded_bytes() const {
 std::vector<const Tensor*> Model::tensors() const {
   std::vector<const Tensor*> all = {&embedding, &positions};
   for (const LayerSpec& layer : layers) {
-    for_each_matrix(layer, [&](const Tensor& tensor) { all.push_back(&tensor); });
+    std::ranges::copy(layer.matrices(), std::back_inserter(all));
     std::ranges::copy(layer.vectors(), std::back_inserter(all));
     all.insert(all.end(), {&layer.reduce, &layer.expand});
   }
@@ -91,15 +114,13 @@ std::vector<const Tensor*> Model::tensors() const {
 std::string Model::structure() const {
   std::string facts = fmt::format("{} {:.6e} {:.6e}", architecture, norm_epsilon,
                                   static_cast<float>(ropes[0].base));
-  for (const Rope& rope : ropes) facts += rope.specifics(layers[0].attention.shape.head_width);
+  for (const Rope& rope : ropes) facts += rope.specifics();
   for (const LayerSpec& layer : layers) {
-    const AttentionSpec& attention = layer.attention;
-    const Activation& activation = layer.ffn.activation;
-    facts += fmt::format(" {}/{}", attention.shape.head_width, uint32_t{activation.curve});
-    if (activation.threshold != 0) facts += fmt::format(" from {}", activation.threshold);
-    if (attention.window > 0) facts += fmt::format(" window {}", attention.window);
-    if (attention.rope > 0) facts += fmt::format(" base {}", ropes[attention.rope].base);
-    if (attention.score_factor != 1) facts += fmt::format(" scores {}", attention.score_factor);
+    const auto describe = [this](const auto& mixer, const auto& feed_forward) {
+      return fmt::format(" {}/{}{}", outline(mixer), outline(feed_forward),
+                         specifics(mixer, *this));
+    };
+    facts += std::visit(describe, layer.mixer, layer.feed_forward);
     if (layer.wiring != Wiring::kPreNorm) {
       facts += fmt::format(" wiring {}", static_cast<int>(layer.wiring));
     }

@@ -103,10 +103,6 @@ struct Profile {
   // For a model that has_predictors(). It uses them at every position, and has measured nothing.
   static Profile of_own_predictors(const Model& model);
 
-  bool selects_at(size_t position) const {
-    return position >= dense_positions && position < fitted_positions.value_or(SIZE_MAX);
-  }
-
   const Mode& mode(Quality quality) const { return modes[static_cast<size_t>(quality)]; }
   Mode& mode(Quality quality) { return modes[static_cast<size_t>(quality)]; }
 

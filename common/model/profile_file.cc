@@ -74,9 +74,8 @@ bool can_run(const LayerChoice& choice, const LayerProfile& layer, Quality quali
 Mode take_mode(Gguf& gguf, const QualityInfo& quality, const Model& model, const Profile& profile) {
   constexpr double kLargest = std::numeric_limits<float>::max();
   Mode mode{.mean_kl = number_within(gguf, joined(quality.name, ".mean_kl"), 0.0, kLargest)};
-  for (size_t layer = 0; layer < model.layers.size(); ++layer) {
+  for (const auto& [layer, ffn] : dense_layers(model)) {
     const std::string prefix = joined(quality.name, ".", layer_prefix(layer));
-    const FfnSpec& ffn = model.layers[layer].ffn;
     mode.choices.push_back(
         {static_cast<Selector>(number_within<int64_t>(gguf, prefix + "selector", 0, 2)),
          static_cast<float>(number_within(gguf, prefix + "threshold", -kLargest, kLargest))});
@@ -160,9 +159,8 @@ Profile read_profile(const std::filesystem::path& path, const Model& model,
   if (gguf.metadata.contains("hearth.fitted_positions")) {
     profile.fitted_positions = number_within<int64_t>(gguf, "hearth.fitted_positions", 0, 1 << 30);
   }
-  for (size_t layer = 0; layer < model.layers.size(); ++layer) {
-    profile.layers.push_back(
-        read_layer_profile(gguf, layer_prefix(layer), model.layers[layer].ffn));
+  for (const auto& [layer, ffn] : dense_layers(model)) {
+    profile.layers.push_back(read_layer_profile(gguf, layer_prefix(layer), ffn));
   }
   for (const QualityInfo& quality : kQualities) {
     profile.mode(quality.quality) = take_mode(gguf, quality, model, profile);

@@ -50,14 +50,14 @@ std::vector<float> Rope::frequencies(size_t context) const {
   return result;
 }
 
-void Rope::check(std::string_view origin, size_t head_width) const {
+void Rope::check(std::string_view origin, size_t available) const {
   const auto require = [&](std::string_view what, double value, double least) {
     if (value >= least && value <= 1e30) return;
     bad_input("{}: the RoPE {} is {}, which is not usable", origin, what, value);
   };
   constexpr double kPositive = 1e-6;
-  if (width == 0 || width % 2 != 0 || width > head_width) {
-    bad_input("{}: RoPE cannot turn {} of a head's {} components", origin, width, head_width);
+  if (width == 0 || width % 2 != 0 || width > available) {
+    bad_input("{}: RoPE cannot turn {} of a head's {} components", origin, width, available);
   }
   require("base", base, scaling == Scaling::kYarn ? 1 + kPositive : 1);
   require("scaling factor", factor, kPositive);
@@ -75,7 +75,7 @@ void Rope::check(std::string_view origin, size_t head_width) const {
   }
 }
 
-std::string Rope::specifics(size_t head_width) const {
+std::string Rope::specifics() const {
   const bool plain = scaling == Scaling::kNone && magnitude == 1 && divisors.empty();
   if (width == 0 || (plain && width == head_width)) return "";
   return fmt::format(" rope {} {} {} {} {} {} {} {:.4e} {} {}", width, static_cast<int>(scaling),

@@ -13,12 +13,13 @@ struct Rope {
   enum class Scaling {
     kNone,
     kLinear,  // All of them.
-    kLlama3,  // These two divide the slow ones, keep the fast ones, and blend those between.
-    kYarn,
+    kLlama3,  // The slow ones, with a blend towards the fast ones that is linear in their turns.
+    kYarn,    // The same, with a blend that is linear in the number of the pair.
   };
 
   double base = 0;
-  size_t width = 0;  // The head's first components, which turn. 0 with learned positions.
+  size_t width = 0;       // The head's first components, which turn. 0 with learned positions.
+  size_t head_width = 0;  // Of the heads that it is for. It is set once they are in a Model.
   Scaling scaling = Scaling::kNone;
   double factor = 1;
   double original_context = 0;
@@ -32,11 +33,12 @@ struct Rope {
   // Radians per position for each pair that turns, in a context of this length.
   std::vector<float> frequencies(size_t context) const;
 
-  // Throws bad input for numbers that cannot be used. `origin` is for the error.
-  void check(std::string_view origin, size_t head_width) const;
+  // Throws bad input for numbers that cannot be used. `available` is the width of a head, and
+  // `origin` is for the error.
+  void check(std::string_view origin, size_t available) const;
 
   // All that sets it apart from the plain rotation of a whole head, as text.
-  std::string specifics(size_t head_width) const;
+  std::string specifics() const;
 };
 
 // YaRN's usual magnitude.

@@ -108,8 +108,9 @@ Placement place_neurons(const Plan& plan, const SplitPlanner& planner) {
   const std::span<const double> shares = plan.cpu_shares;
   const auto cache = plan.drop_file_cache ? TensorReader::Cache::kDrop : TensorReader::Cache::kKeep;
   Placement placement{std::vector<Placement::Layer>(plan.model.layers.size())};
-  ThreadPool(plan.threads).run(placement.layers.size(), [&](size_t i, size_t /*slot*/) {
-    const FfnSpec& ffn = plan.model.layers[i].ffn;
+  const std::vector<DenseLayer> dense = dense_layers(plan.model);
+  ThreadPool(plan.threads).run(dense.size(), [&](size_t task, size_t /*slot*/) {
+    const auto& [i, ffn] = dense[task];
     const size_t hot = plan.split.keeps(i) ? ffn.neurons() : plan.split.layers[i].hot_neurons;
     const bool by_norm = !plan.options.model.has_rates() && hot > 0 && hot < ffn.neurons();
     // Another's worker may read the file unchecked. Ranking and fingerprinting check as they read.
@@ -146,7 +147,7 @@ LinkShape shape_link(const Plan& plan) {
                  .pieces = plan.pieces.size(),
                  .piece_bytes = plan.split.piece_bytes,
                  .observed = plan.options.instruments.observe};
-  link.list_capacities.resize(plan.placement.layers[0].cold.size());
+  link.list_capacities.resize(plan.cpu_shares.size());
   for (const Placement::Layer& layer : plan.placement.layers) {
     for (size_t worker = 0; worker < layer.cold.size(); ++worker) {
       link.list_capacities[worker] =
@@ -172,9 +173,9 @@ ColdLoad Plan::cold_load(size_t worker) const {
   ColdLoad load{.threads = options.launch.cpu_assignment(worker).threads,
                 .max_tokens = link.max_tokens,
                 .drop_file_cache = drop_file_cache};
-  for (size_t i = 0; i < model.layers.size(); ++i) {
+  for (const auto& [i, ffn] : dense_layers(model)) {
     const std::vector<uint32_t>& neurons = placement.layers[i].cold[worker];
-    load.layers.push_back({model.layers[i].ffn, neurons});
+    load.layers.push_back({ffn, neurons});
     if (options.model.profile == nullptr) continue;
     load.layers.back().thresholding = options.model.profile->layers[i].thresholding.subset(neurons);
   }

@@ -10,10 +10,10 @@
 namespace hearth {
 
 SpeedProbe::SpeedProbe(const Model& model, size_t workers)
-    : unfinished_(workers), speeds_(workers) {
+    : width_(model.width), unfinished_(workers), speeds_(workers) {
   // Beyond most caches, and small enough for a worker that holds its weights as floats.
   constexpr double kSampleBytes = 96 << 20;
-  for (const LayerSpec& layer : model.layers) {
+  for (const DenseLayer& layer : dense_layers(model)) {
     const FfnSpec& ffn = layer.ffn;
     const size_t layer_bytes =
         ffn.gate.loaded_bytes() + ffn.up.loaded_bytes() + ffn.down.loaded_bytes();
@@ -39,7 +39,7 @@ ColdLoad SpeedProbe::load(size_t threads) const {
 void SpeedProbe::time(size_t worker, ColdBackend& backend, FunctionRef<void()> progress) {
   constexpr size_t kMinPasses = 5;
   const double least_seconds = std::min(0.3, 1e-8 * sample_bytes_);
-  std::vector<float> input(sample_.layers[0].ffn.width());
+  std::vector<float> input(width_);
   Random random(1);
   for (float& value : input) value = static_cast<float>(random.next() % 2001) / 1000 - 1;
   std::vector<float> output(input.size());

@@ -26,6 +26,7 @@ class SpeedProbe {
  private:
   ColdLoad sample_;
   double sample_bytes_ = 0;
+  size_t width_;
   std::atomic<size_t> unfinished_;
   std::vector<double> speeds_;
 };

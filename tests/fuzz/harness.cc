@@ -73,7 +73,7 @@ void read_some_rows(const Model& model) {
     require_property(false, error.what());
   }
   check_downloads(model);
-  check_weights(model.layers[0].ffn, TensorReader::Cache::kKeep);
+  check_weights(largest_ffn(model), TensorReader::Cache::kKeep);
 }
 
 }  // namespace hearth

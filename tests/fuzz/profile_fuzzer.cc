@@ -9,9 +9,8 @@ namespace {
 Model model_of_seeds() {
   const Tensor matrix{.rows = 32, .columns = 32};
   Model model;
-  model.layers.resize(2);
-  model.layers[0].ffn.gate = matrix;
-  for (LayerSpec& layer : model.layers) layer.ffn.up = matrix;
+  model.layers = {{.feed_forward = FfnSpec{.gate = matrix, .up = matrix}},
+                  {.feed_forward = FfnSpec{.up = matrix}}};
   return model;
 }
 

@@ -38,15 +38,15 @@ std::vector<LayerFit> fit_layers(const Model& model, const Calibration& calibrat
   ThreadPool pool(threads);
   progress.begin(max_rank > 0 ? "fitting predictors and thresholds" : "fitting thresholds");
   std::vector<LayerFit> fits;
-  for (size_t layer = 0; layer < layers; ++layer) {
-    std::optional<LayerFit> fit = folder.read_fit(layer);
+  for (const DenseLayer& dense : dense_layers(model)) {
+    const auto& [layer, ffn] = dense;
+    std::optional<LayerFit> fit = folder.read_fit(dense);
     if (fit) {
       progress.skip(each);
     } else {
-      const FfnSpec& ffn = model.layers[layer].ffn;
       const size_t rank = std::min(max_rank, affordable_rank(ffn, parameters_left, layers - layer));
       folder.write_fit(layer, fit_layer(LayerBench(ffn, pool), layer, calibration, rank, folder));
-      fit = folder.read_fit(layer);
+      fit = folder.read_fit(dense);
       if (!fit)
         fail(ErrorCode::kInternal, "a file in {} changed during the work", folder.path().string());
       progress.advance(each);
@@ -62,10 +62,11 @@ void count_firing(const Model& model, const Calibration& calibration,
                   Profile& profile) {
   ThreadPool pool(threads);
   progress.begin("counting how often each neuron fires");
-  for (size_t layer = 0; layer < model.layers.size(); ++layer) {
+  for (const DenseLayer& dense : dense_layers(model)) {
+    const size_t layer = dense.index;
     const LayerProfile& fitted = profile.layers[layer];
     const bool predicts = fitted.predictor.rank() > 0;
-    const LayerBench bench(model.layers[layer].ffn, pool);
+    const LayerBench bench(dense.ffn, pool);
     const Table inputs = calibration.all_inputs(layer);
     const Activity activity = bench.activity(inputs);
     const Table scores = predicts ? bench.scores(fitted.predictor, inputs) : Table();

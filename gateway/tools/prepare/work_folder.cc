@@ -153,14 +153,14 @@ void WorkFolder::write_fit(size_t layer, const LayerFit& fit) const {
   writer.write(file);
 }
 
-std::optional<LayerFit> WorkFolder::read_fit(size_t layer) const {
+std::optional<LayerFit> WorkFolder::read_fit(const DenseLayer& layer) const {
   Gguf gguf;
   try {
-    gguf = read_sealed_gguf(fit_path(layer));
+    gguf = read_sealed_gguf(fit_path(layer.index));
   } catch (const Error&) {
     return std::nullopt;
   }
-  LayerFit fit{read_layer_profile(gguf, "", model_.layers[layer].ffn)};
+  LayerFit fit{read_layer_profile(gguf, "", layer.ffn)};
   const std::vector<float> numbers = read_floats(
       gguf.tensors.take("candidates", 1, gguf.get<int64_t>("candidates") * kCandidateFloats));
   for (const float* at = numbers.data(); at < numbers.data() + numbers.size();

@@ -54,7 +54,7 @@ class WorkFolder {
   Table read_inputs(size_t layer, std::span<const size_t> tokens) const;
 
   void write_fit(size_t layer, const LayerFit& fit) const;
-  std::optional<LayerFit> read_fit(size_t layer) const;
+  std::optional<LayerFit> read_fit(const DenseLayer& layer) const;
 
   void remove();
 

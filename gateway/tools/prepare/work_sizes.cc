@@ -17,11 +17,9 @@ constexpr size_t kMinDefaultTokens = 768;
 constexpr size_t kAmpleForThresholds = 6144;
 constexpr size_t kAmpleForPredictors = 32768;
 
-bool gets_predictors(const Model& model) { return model.layers[0].ffn.activation.is_relu(); }
-
 // Twice an even share, so that a layer that needs more can have what others leave.
 size_t ample_rank(const Model& model) {
-  const FfnSpec& ffn = model.layers[0].ffn;
+  const FfnSpec& ffn = largest_ffn(model);
   const double even =
       kPredictorShare * model.parameters() / model.layers.size() / (ffn.width() + ffn.neurons());
   return std::clamp<size_t>(static_cast<size_t>(2 * even), kGroup, 2048);
@@ -29,7 +27,7 @@ size_t ample_rank(const Model& model) {
 
 WorkSizes sizes_for(const Model& model, size_t tokens) {
   constexpr size_t kLogitBytes = size_t{512} << 20;  // The exact ones are kept in RAM.
-  const bool predicts = gets_predictors(model);
+  const bool predicts = is_relu_model(model);
   WorkSizes sizes{.tokens = tokens, .max_rank = predicts ? ample_rank(model) : 0};
   sizes.held_out = std::min(
       {predicts ? tokens / 3 : tokens * 2 / 3, size_t{4096}, kLogitBytes / 2 / model.vocabulary});
@@ -51,7 +49,7 @@ WorkTimes::WorkTimes(const Model& model, const WorkSizes& sizes, const WorkRates
   // weight.
   constexpr double kVisit = 400;
   constexpr double kReadWeight = 40;
-  const FfnSpec& ffn = model.layers[0].ffn;
+  const FfnSpec& ffn = largest_ffn(model);
   const auto sample = [&](size_t tokens) {
     const double matrices = ffn.gated() ? 2 : 1;
     return ffn.neurons() *
@@ -84,9 +82,8 @@ WorkSizes size_work(const Model& model, const WorkRates& rates, const WorkLimits
       sizes.max_rank = sizes.max_rank * 3 / 4;
     return sizes;
   };
-  const size_t least =
-      std::max(kMinDefaultTokens, gets_predictors(model) ? 2 * limits.positions : 0);
-  const size_t ample = gets_predictors(model) ? kAmpleForPredictors : kAmpleForThresholds;
+  const size_t least = std::max(kMinDefaultTokens, is_relu_model(model) ? 2 * limits.positions : 0);
+  const size_t ample = is_relu_model(model) ? kAmpleForPredictors : kAmpleForThresholds;
   WorkSizes sizes =
       within_time(std::min(limits.tokens.value_or(ample), limits.text_tokens.value_or(SIZE_MAX)));
   while (!limits.tokens && sizes.tokens > least &&

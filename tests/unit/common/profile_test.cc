@@ -101,7 +101,7 @@ TEST(Fingerprint, StaysWhatItWasInVersionOne) {
   Model model = open_model({.synthetic_shape = "tiny"});
   const std::string original = compute_fingerprint(model, pool);
   EXPECT_EQ(original, "5aed828b764aebc5e7b6199427fb320222ef3303b8516ae89f54474938a6398d");
-  ++model.layers[2].ffn_norm.gain.offset;
+  ++model.layers[2].norms.ffn.gain.offset;
   EXPECT_NE(compute_fingerprint(model, pool), original);
 }
 

@@ -126,11 +126,12 @@ TEST(NormPlacement, TheHeaviestGroupsAreHotWhicheverMatrixMakesThemSo) {
   up[(1 * 32 + 31) * kWidth] = 8;
   down[7 * kNeurons + 3 * 32] = 7;
   Model model;
-  model.layers.push_back({.ffn = {.gate = stored_tensor(folder.path() / "g", gate, kNeurons),
-                                  .up = stored_tensor(folder.path() / "u", up, kNeurons),
-                                  .down = stored_tensor(folder.path() / "d", down, kWidth)}});
+  model.layers.push_back(
+      {.feed_forward = FfnSpec{.gate = stored_tensor(folder.path() / "g", gate, kNeurons),
+                               .up = stored_tensor(folder.path() / "u", up, kNeurons),
+                               .down = stored_tensor(folder.path() / "d", down, kWidth)}});
   const Placement::Layer layer = place_layer(
-      rank_by_norm(model.layers[0].ffn, TensorReader::Cache::kKeep), 96, std::array{1.0, 1.0});
+      rank_by_norm(largest_ffn(model), TensorReader::Cache::kKeep), 96, std::array{1.0, 1.0});
   EXPECT_EQ(layer.hot, whole_groups({1, 3, 4}));
   EXPECT_EQ(layer.cold, (std::vector{whole_groups({0, 2}), whole_groups({5})}));
 }

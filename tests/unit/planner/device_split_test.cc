@@ -25,7 +25,7 @@ Profile skewed_profile(const Model& model, double skew, size_t rank) {
   Profile profile;
   Mode& mode = profile.mode(Quality::kBalanced);
   Random random(1);
-  for (const LayerSpec& layer : model.layers) {
+  for (const DenseLayer& layer : dense_layers(model)) {
     const size_t neurons = layer.ffn.neurons();
     profile.layers.push_back(
         {.predictor = {.reduce = random_tensor(WeightType::kQ8_0, rank, model.width, 1),
@@ -169,7 +169,7 @@ TEST(Lending, PiecesCoverEachLendersNeuronsOnceAndFitTheirSlot) {
     Piece& total = totals.at(piece.layer).at(piece.worker);
     EXPECT_EQ(piece.first_group, total.groups);
     EXPECT_EQ(piece.first_neuron, total.neurons);
-    EXPECT_LE(PieceLayout(model.layers[0].ffn, piece.neurons, piece.groups).bytes(),
+    EXPECT_LE(PieceLayout(largest_ffn(model), piece.neurons, piece.groups).bytes(),
               piece_bytes(model));
     total.groups += piece.groups;
     total.neurons += piece.neurons;

@@ -1,0 +1,36 @@
+#include "common/model/layer.h"
+
+namespace hearth {
+namespace {
+
+template <typename Part>
+PartTensors tensors_of(const Part& part) {
+  return std::visit([](const auto& spec) { return spec.tensors(); }, part);
+}
+
+std::vector<const Tensor*> concatenate(std::initializer_list<std::vector<const Tensor*>> lists) {
+  std::vector<const Tensor*> all;
+  for (const auto& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
+}  // namespace
+
+// Stored fingerprints depend on the order of both lists.
+
+std::vector<const Tensor*> LayerSpec::matrices() const {
+  return concatenate({tensors_of(mixer).matrices, tensors_of(feed_forward).matrices});
+}
+
+std::vector<const Tensor*> LayerSpec::vectors() const {
+  const PartTensors first = tensors_of(mixer);
+  const PartTensors second = tensors_of(feed_forward);
+  return concatenate({{&norms.mixer.gain, &norms.mixer.bias, &norms.ffn.gain, &norms.ffn.bias},
+                      first.biases,
+                      second.biases,
+                      first.norms,
+                      second.norms,
+                      {&norms.mixer_output.gain, &norms.ffn_output.gain}});
+}
+
+}  // namespace hearth
