@@ -1,5 +1,6 @@
 add_subdirectory(base)
 add_subdirectory(kernels)
 add_subdirectory(link)
+add_subdirectory(memory)
 add_subdirectory(model)
 add_subdirectory(neurons)

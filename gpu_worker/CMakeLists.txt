@@ -1,6 +1,7 @@
 hearth_library(hearth_forward
-  SOURCES forward_pass.cc layer_pass.cc host/host_attention.cc host/host_device.cc model_weights.cc step_inputs.cc
-  PUBLIC hearth_link hearth_neurons)
+  SOURCES forward_pass.cc host/host_attention.cc host/host_device.cc layer_pass.cc model_weights.cc
+          step_inputs.cc table_memory.cc workspace.cc
+  PUBLIC hearth_link hearth_memory hearth_neurons)
 target_compile_options(hearth_forward PRIVATE $<$<CONFIG:Release>:-O3>)
 
 add_subdirectory(cuda)

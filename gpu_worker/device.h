@@ -53,6 +53,9 @@ class Device : public WeightMemory {
   // Host memory for upload() and download(), which a GPU needs to be pinned.
   virtual std::span<std::byte> allocate_staging(size_t bytes) = 0;
 
+  // How much of a GPU's arena is in use.
+  virtual size_t vram_bytes() const = 0;
+
   // Names the shared memory for publish(), merge() and borrow(), once. It must outlive the device.
   virtual void share(std::span<std::byte> memory) = 0;
 

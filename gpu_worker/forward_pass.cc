@@ -11,24 +11,23 @@ namespace hearth {
 namespace {
 
 Workspace make_workspace(Device& device, const Model& model, std::span<const LayerOrder> orders,
-                         const LinkShape& link) {
+                         const StepLimits& limits) {
   size_t scored_neurons = 0;
   for (const LayerOrder& order : orders) {
-    scored_neurons = std::max(scored_neurons, order.predictor.expand.rows);
+    scored_neurons = std::max(scored_neurons, order.profile.predictor.expand.rows);
   }
-  return {device, link, std::get<AttentionSpec>(model.layers[0].mixer).shape,
-          BufferWidths::of(model), scored_neurons};
+  return Workspace::on(device, step_buffers(model, limits, scored_neurons));
 }
 
 }  // namespace
 
-ForwardPass::ForwardPass(const Model& model, size_t context_length, KvType kv_type,
+ForwardPass::ForwardPass(const Model& model, size_t context_length, const StepLimits& limits,
                          std::span<const LayerOrder> orders, const DeviceChoice& devices,
                          WeightLoader& loader, const SharedMemory& memory, const LinkLayout& layout)
     : model_(model),
       memory_(memory),
       channel_(memory, layout),
-      host_{devices.host, make_workspace(devices.host, model, orders, layout.shape)},
+      host_{devices.host, make_workspace(devices.host, model, orders, limits)},
       first_gpu_layer_(devices.first_gpu_layer),
       marks_(layout.max_instructions()),
       inputs_(model, context_length, layout.shape, loader, devices.host) {
@@ -36,19 +35,19 @@ ForwardPass::ForwardPass(const Model& model, size_t context_length, KvType kv_ty
   devices.host.share(memory.bytes());
   if (devices.gpu != nullptr) {
     devices.gpu->share(memory.bytes());
-    gpu_.emplace(
-        DeviceContext{*devices.gpu, make_workspace(*devices.gpu, model, orders, layout.shape)});
+    gpu_.emplace(DeviceContext{*devices.gpu, make_workspace(*devices.gpu, model, orders, limits)});
     if (devices.head_on_gpu) head_context_ = &*gpu_;
   }
   for (size_t i = 0; i < model.layers.size(); ++i) {
-    layers_.push_back(load_layer(model.layers[i], orders[i], layout.shape.kv_pages, kv_type, loader,
-                                 context_of_layer(i).device));
+    layers_.push_back(
+        load_layer(model.layers[i], orders[i], limits, loader, context_of_layer(i).device));
   }
-  output_norm_ = load_norm(model.output_norm, head_context_->device);
-  project_out_ = loader.load_rows(model.project_out, head_context_->device);
+  TableMemory head(head_context_->device, head_buffers(model));
+  output_norm_ = load_norm(model.output_norm, head);
+  project_out_ = loader.load_rows(model.project_out, head);
   output_head_ = !model.output && head_context_ == &host_
                      ? inputs_.embedding()
-                     : loader.load_rows(model.output_head(), head_context_->device);
+                     : loader.load_rows(model.output_head(), head);
   if (model.output_bias.present()) output_bias_ = read_floats(model.output_bias);
 }
 

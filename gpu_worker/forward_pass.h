@@ -24,7 +24,7 @@ struct DeviceChoice {
 class ForwardPass {
  public:
   // Loads the weights, with each layer's hot neurons. `context_length` is that of one sequence.
-  ForwardPass(const Model& model, size_t context_length, KvType kv_type,
+  ForwardPass(const Model& model, size_t context_length, const StepLimits& limits,
               std::span<const LayerOrder> orders, const DeviceChoice& devices, WeightLoader& loader,
               const SharedMemory& memory, const LinkLayout& layout);
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "common/kernels/weight_loader.h"
-#include "gpu_worker/device.h"
+#include "gpu_worker/table_memory.h"
 
 // The GPU worker's share of a model.
 namespace hearth {
@@ -12,8 +12,9 @@ namespace hearth {
 struct LayerOrder {
   std::vector<uint32_t> neurons;  // All of them: the hot ones, and then each CPU worker's.
   size_t hot_neurons = 0;
-  Thresholding thresholding;  // In that order.
-  Predictor predictor;
+  LayerProfile profile;  // Its thresholding is in that order.
+
+  LayerPlan plan() const;
 };
 
 // The rest are views of memory that a device owns.
@@ -48,9 +49,9 @@ struct LayerWeights {
   }
 };
 
-LayerWeights load_layer(const LayerSpec& layer, const LayerOrder& order, size_t kv_pages,
-                        KvType kv_type, WeightLoader& loader, Device& device);
+LayerWeights load_layer(const LayerSpec& layer, const LayerOrder& order, const StepLimits& limits,
+                        WeightLoader& loader, Device& device);
 
-NormWeights load_norm(const NormSpec& norm, Device& device);
+NormWeights load_norm(const NormSpec& norm, WeightMemory& memory);
 
 }  // namespace hearth

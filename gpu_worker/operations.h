@@ -7,7 +7,7 @@
 #include <span>
 #include <utility>
 
-#include "common/kernels/footprint.h"
+#include "common/memory/work_shape.h"
 #include "common/model/model.h"
 #include "common/neurons/neuron_set.h"
 #include "common/neurons/selection.h"

@@ -1,5 +1,6 @@
 #include "gpu_worker/session.h"
 
+#include "common/base/log.h"
 #include "common/link/messages.h"
 #include "gpu_worker/cuda/cuda.h"
 #include "hearth/v1/gpu_worker.pb.h"
@@ -63,7 +64,11 @@ GpuSession::GpuSession(const v1::GpuLoadRequest& request, FunctionRef<void()> pr
       host_(select_kernels(), pool_),
       gpu_(open_gpu(request, model_, layout_, warn)),
       pass_(load(request, progress)),
-      server_(memory_, channel_.mailbox, channel_.program, *this) {}
+      server_(memory_, channel_.mailbox, channel_.program, *this) {
+  if (gpu_ == nullptr) return;
+  log::debug("allocated {} bytes of VRAM, of {} that were planned", gpu_->vram_bytes(),
+             request.vram_bytes());
+}
 
 ForwardPass GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void()> progress) {
   std::vector<LayerOrder> orders;
@@ -71,22 +76,18 @@ ForwardPass GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void
     orders.push_back(
         {{layer.neurons().begin(), layer.neurons().end()},
          layer.hot_neurons(),
-         read_message(layer.thresholding()),
-         {read_message(layer.reduce()), read_message(layer.reduce_bias()),
-          read_message(layer.expand()), read_message(layer.expand_bias()), layer.rectified()}});
+         {.thresholding = read_message(layer.thresholding()),
+          .predictor = {read_message(layer.reduce()), read_message(layer.reduce_bias()),
+                        read_message(layer.expand()), read_message(layer.expand_bias()),
+                        layer.rectified()}}});
   }
   const ThreadPool::Heartbeat heartbeat(pool_, progress);
   WeightLoader loader(
       pool_, request.drop_file_cache() ? TensorReader::Cache::kDrop : TensorReader::Cache::kKeep);
+  const StepLimits limits{request.max_tokens(), request.max_outputs(), request.kv_pages(),
+                          request.piece_bytes(), static_cast<KvType>(request.kv_type())};
   const DeviceChoice devices{host_, gpu_.get(), request.first_gpu_layer(), request.head_on_gpu()};
-  return {model_,
-          request.context(),
-          static_cast<KvType>(request.kv_type()),
-          orders,
-          devices,
-          loader,
-          memory_,
-          layout_};
+  return {model_, request.context(), limits, orders, devices, loader, memory_, layout_};
 }
 
 void GpuSession::run_step(std::span<const GpuInstruction> program,

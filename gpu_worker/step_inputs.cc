@@ -51,9 +51,9 @@ void StepInputs::embed(std::span<const int32_t> tokens) {
 }
 
 void StepInputs::rotate() {
-  const size_t pairs = std::get<AttentionSpec>(model_.layers[0].mixer).shape.head_width / 2;
   rotations.clear();
   for (size_t rope = 0; rope < frequencies_.size(); ++rope) {
+    const size_t pairs = model_.ropes[rope].head_width / 2;
     const auto magnitude = static_cast<float>(model_.ropes[rope].magnitude);
     for (const TokenPlace& place : places) {
       for (const float frequency : frequencies_[rope]) {

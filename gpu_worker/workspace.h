@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "common/link/layout.h"
+#include "common/memory/buffer_table.h"
 #include "gpu_worker/device.h"
 
 namespace hearth {
@@ -12,10 +12,9 @@ namespace hearth {
 template <typename T>
 class StagedArray {
  public:
-  StagedArray(Device& device, size_t capacity)
-      : address_(device.allocate<T>(capacity)),
-        staged_(reinterpret_cast<T*>(device.allocate_staging(capacity * sizeof(T)).data()),
-                capacity) {}
+  StagedArray(std::byte* address, std::span<std::byte> staged)
+      : address_(reinterpret_cast<T*>(address)),
+        staged_(reinterpret_cast<T*>(staged.data()), staged.size() / sizeof(T)) {}
 
   T* address() const { return address_; }
   std::span<T> staged() const { return staged_; }
@@ -35,37 +34,23 @@ class StagedArray {
 
 // A step's activations on a device. The addresses never change, so that steps can be replayed.
 struct Workspace {
-  Workspace(Device& device, const LinkShape& link, const AttentionShape& attention,
-            const BufferWidths& widths, size_t scored_neurons)
-      : residual(device, link.max_tokens * link.width),
-        rotations(device, link.max_tokens * widths.rotations),
-        places(device, link.max_tokens),
-        sparse(device, link.max_tokens),
-        pages(device, link.kv_pages),
-        outputs(device, link.max_outputs),
-        logits(device, link.max_outputs * link.vocabulary),
-        normed(device.allocate<float>(link.max_tokens * link.width)),
-        branch(device.allocate<float>(link.max_tokens * widths.branch)),
-        queries(device.allocate<float>(link.max_tokens * widths.queries)),
-        keys(device.allocate<float>(link.max_tokens * attention.kv_width())),
-        values(device.allocate<float>(link.max_tokens * attention.kv_width())),
-        attended(device.allocate<float>(link.max_tokens * attention.query_width())),
-        scores(device.allocate<float>(link.max_tokens * scored_neurons)) {}
+  // Allocates the rows of step_buffers().
+  static Workspace on(Device& device, const BufferTable& table);
 
   StagedArray<float> residual;
   StagedArray<float> rotations;  // Those of AttentionOp, for each of the model's ropes in turn.
   StagedArray<TokenPlace> places;
-  StagedArray<uint32_t> sparse;
+  StagedArray<uint32_t> sparse;  // For each token, 1 if the selectors apply to it.
   StagedArray<uint32_t> pages;
-  StagedArray<uint32_t> outputs;
+  StagedArray<uint32_t> outputs;  // The tokens that get logits.
   StagedArray<float> logits;
-  float* normed;
-  float* branch;  // These two as in BufferWidths.
-  float* queries;
+  float* normed;   // The input of a mixer, of a feed-forward part or of the output head.
+  float* branch;   // An output that is not added to the residual as it comes.
+  float* queries;  // After attention, it holds a predictor's or the head's narrow values.
   float* keys;
   float* values;
   float* attended;
-  float* scores;
+  float* scores;  // A predictor's.
 };
 
 }  // namespace hearth

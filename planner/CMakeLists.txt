@@ -1,7 +1,7 @@
 hearth_library(hearth_planner
   SOURCES choice_program.cc device_split.cc greedy_choice.cc layer_load.cc lending.cc
-          norm_ranking.cc placement.cc speeds.cc vram_sizes.cc
-  PUBLIC hearth_neurons
+          norm_ranking.cc placement.cc speeds.cc
+  PUBLIC hearth_memory hearth_neurons
   PRIVATE PkgConfig::CBC)
 
 hearth_library(hearth_fit

@@ -42,8 +42,8 @@ size_t DeviceSplit::hot_neurons() const {
 }
 
 SplitPlanner::SplitPlanner(const Model& model, const Profile* profile, Quality quality,
-                           const VramNeeds& needs)
-    : model_(model), profile_(profile), needs_(needs) {
+                           const StepLimits& limits)
+    : model_(model), profile_(profile), limits_(limits) {
   for (size_t i = 0; i < model.layers.size(); ++i) {
     std::visit([&](const auto& part) { layers_.push_back(describe(i, part, quality)); },
                model.layers[i].feed_forward);
@@ -79,22 +79,31 @@ DeviceSplit::Layer SplitPlanner::best_part(size_t layer, size_t hot_neurons) con
 
 // What a token reads whatever the split: the mixer, its state, and the predictor.
 size_t SplitPlanner::steady_bytes(size_t layer) const {
-  const auto mixer = [this](const auto& spec) { return mixer_bytes(spec, needs_.kv_type); };
+  const auto mixer = [this](const auto& spec) { return mixer_bytes(spec, limits_.kv_type); };
   return std::visit(mixer, model_.layers[layer].mixer) + layers_[layer].predictor_bytes;
 }
 
 size_t SplitPlanner::vram_bytes(size_t layer, DeviceSplit::Layer part) const {
-  const LayerSpec& spec = model_.layers[layer];
-  return layer_vram(spec, profile_ != nullptr ? &profile_->layers[layer] : nullptr, needs_) +
-         neurons_vram(layers_[layer].ffn, part.hot_neurons,
-                      ranking(layer, part).hot(part.hot_neurons).groups);
+  const LayerPlan plan{part.hot_neurons, ranking(layer, part).hot(part.hot_neurons).groups,
+                       profile_ != nullptr ? &profile_->layers[layer] : nullptr};
+  return total_vram(layer_buffers(model_.layers[layer], plan, limits_));
+}
+
+// What a GPU holds beside its layers and the output head.
+size_t SplitPlanner::working_vram(size_t piece_bytes) const {
+  size_t scored = 0;
+  for (size_t i = 0; profile_ != nullptr && i < profile_->layers.size(); ++i) {
+    scored = std::max(scored, profile_->layers[i].predictor.expand.rows);
+  }
+  return total_vram(device_buffers(WorkShape::of(model_, limits_.tokens), piece_bytes)) +
+         total_vram(step_buffers(model_, limits_, scored));
 }
 
 size_t SplitPlanner::ram_bytes(size_t layer, DeviceSplit::Layer part, bool on_gpu) const {
   const FfnSpec& ffn = layers_[layer].ffn;
   return (on_gpu ? 0 : vram_bytes(layer, part)) +
-         neurons_vram(ffn, ffn.neurons() - part.hot_neurons,
-                      ranking(layer, part).cold(part.hot_neurons).groups);
+         total_vram(neuron_buffers(ffn, ffn.neurons() - part.hot_neurons,
+                                   ranking(layer, part).cold(part.hot_neurons).groups));
 }
 
 double SplitPlanner::gpu_seconds(size_t layer, DeviceSplit::Layer part,
@@ -118,17 +127,15 @@ double SplitPlanner::host_seconds(size_t layer, DeviceSplit::Layer part, bool ke
 }
 
 DeviceSplit SplitPlanner::with_sizes(DeviceSplit split) const {
-  split.gpu_weight_bytes = split.head_on_gpu ? head_vram(model_) : 0;
+  split.gpu_weight_bytes = split.head_on_gpu ? total_vram(head_buffers(model_)) : 0;
   bool any_cold = false;
   for (size_t i = split.first_gpu_layer; i < layers_.size(); ++i) {
     split.gpu_weight_bytes += vram_bytes(i, split.layers[i]);
     any_cold |= split.layers[i].hot_neurons < layers_[i].ffn.neurons();
   }
-  VramNeeds needs = needs_;
-  split.piece_bytes = needs.piece_bytes = any_cold ? needs_.piece_bytes : 0;
-  split.vram_bytes = split.gpu_weight_bytes == 0
-                         ? 0
-                         : split.gpu_weight_bytes + working_vram(model_, profile_, needs);
+  split.piece_bytes = any_cold ? limits_.piece_bytes : 0;
+  split.vram_bytes =
+      split.gpu_weight_bytes == 0 ? 0 : split.gpu_weight_bytes + working_vram(split.piece_bytes);
   return split;
 }
 
@@ -230,7 +237,7 @@ DeviceSplit SplitPlanner::solve(size_t budget, size_t ram, const Speeds& speeds,
                                 bool keep_host_layers) const {
   if (budget < least_vram_bytes(0.0)) return without_gpu(0);
   ChoiceProgram program{.layers = layers_.size(),
-                        .vram = budget - working_vram(model_, profile_, needs_),
+                        .vram = budget - working_vram(limits_.piece_bytes),
                         .ram = ram - std::min(ram, model_.input_bytes())};
   std::vector<std::vector<DeviceSplit::Layer>> parts;
   for (size_t i = 0; i < layers_.size(); ++i) {
@@ -246,7 +253,7 @@ DeviceSplit SplitPlanner::solve(size_t budget, size_t ram, const Speeds& speeds,
   }
   const size_t head = model_.output_head().loaded_bytes();
   program.parts.push_back({{head / speeds.cpu, 0, model_.output ? head : 0, false},
-                           {head / speeds.gpu, head_vram(model_), 0, true}});
+                           {head / speeds.gpu, total_vram(head_buffers(model_)), 0, true}});
 
   auto choice = solve_program(program);
   if (!choice) {  // The caller finds that RAM is short, and can say by how much.

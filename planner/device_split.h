@@ -4,10 +4,10 @@
 #include <optional>
 #include <vector>
 
+#include "common/memory/buffer_table.h"
 #include "common/model/profile.h"
 #include "planner/layer_load.h"
 #include "planner/speeds.h"
-#include "planner/vram_sizes.h"
 
 namespace hearth {
 
@@ -24,7 +24,7 @@ struct DeviceSplit {
   // The GPU worker computes the cold neurons of the earlier layers itself, on the CPU. A CPU worker
   // would use the same cores, and add a round trip.
   bool keeps_host_layers = false;
-  size_t piece_bytes = 0;       // As in VramNeeds; 0 if nothing is lent.
+  size_t piece_bytes = 0;       // Of the largest piece that is lent, or 0 if none is.
   size_t vram_bytes = 0;        // The arena that holds it all; 0 if nothing is on the GPU.
   size_t gpu_weight_bytes = 0;  // That part of it which spares RAM: weights and KV cache.
 
@@ -49,7 +49,8 @@ class SplitPlanner {
   static constexpr size_t kBatch = 64;
 
   // With no profile, every row counts as read. Borrows the model and the profile.
-  SplitPlanner(const Model& model, const Profile* profile, Quality quality, const VramNeeds& needs);
+  SplitPlanner(const Model& model, const Profile* profile, Quality quality,
+               const StepLimits& limits);
 
   // Everything on `host`, with this share of the neurons hot.
   DeviceSplit without_gpu(double hot_fraction) const;
@@ -90,6 +91,7 @@ class SplitPlanner {
   Layer describe(size_t layer, const FfnSpec& ffn, Quality quality) const;
   DeviceSplit::Layer best_part(size_t layer, size_t hot_neurons) const;
   std::vector<DeviceSplit::Layer> layer_options(size_t layer, const Speeds& speeds) const;
+  size_t working_vram(size_t piece_bytes) const;
   size_t steady_bytes(size_t layer) const;
   size_t vram_bytes(size_t layer, DeviceSplit::Layer part) const;
   size_t ram_bytes(size_t layer, DeviceSplit::Layer part, bool on_gpu) const;
@@ -100,7 +102,7 @@ class SplitPlanner {
 
   const Model& model_;
   const Profile* profile_;
-  VramNeeds needs_;
+  StepLimits limits_;
   std::vector<Layer> layers_;
 };
 

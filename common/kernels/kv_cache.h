@@ -5,7 +5,7 @@
 
 #include "common/base/arithmetic.h"
 #include "common/kernels/layout.h"
-#include "common/model/model.h"
+#include "common/model/layer.h"
 
 // What the KV cache holds, and its sizes, which are the same on every device.
 namespace hearth {
@@ -47,14 +47,6 @@ inline size_t kv_page_bytes(const AttentionShape& shape, KvType type) {
 
 inline size_t kv_token_bytes(const AttentionShape& shape, KvType type) {
   return kv_page_bytes(shape, type) / kPageTokens;
-}
-
-// Of all layers.
-inline size_t kv_token_bytes(const Model& model, KvType type) {
-  size_t bytes = 0;
-  for (const LayerSpec& layer : model.layers)
-    bytes += kv_token_bytes(std::get<AttentionSpec>(layer.mixer).shape, type);
-  return bytes;
 }
 
 }  // namespace hearth

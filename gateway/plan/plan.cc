@@ -7,6 +7,7 @@
 #include "common/base/size_text.h"
 #include "common/base/thread_pool.h"
 #include "common/kernels/layout.h"
+#include "common/memory/state_size.h"
 #include "common/model/damage.h"
 #include "planner/norm_ranking.h"
 
@@ -97,7 +98,7 @@ SplitPlanner draft_plan(Plan& plan, const Hardware& hardware) {
   plan.limits =
       choose_limits(options, plan.model, (room - std::min(room, plan.model.loaded_bytes())) / 2);
   SplitPlanner planner(plan.model, options.model.profile.get(), options.model.quality,
-                       plan.vram_needs(hardware));
+                       plan.step_limits(hardware));
   plan.split = choose_split(plan, planner, hardware, budget);
   plan.ram_bytes = planner.ram_bytes(plan.split);
   if (plan.uses_cuda() && hardware.card) plan.card = *hardware.card;
@@ -182,7 +183,7 @@ ColdLoad Plan::cold_load(size_t worker) const {
   return load;
 }
 
-VramNeeds Plan::vram_needs(const Hardware& hardware) const {
+StepLimits Plan::step_limits(const Hardware& hardware) const {
   const bool can_borrow = std::ranges::count(hardware.lend, true) > 0;
   return {limits.step_tokens, limits.logit_rows, limits.kv_pages(),
           can_borrow ? piece_bytes(model) : 0, options.plan.kv_type};

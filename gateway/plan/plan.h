@@ -57,7 +57,7 @@ struct Plan {
 
   ColdLoad cold_load(size_t worker) const;
 
-  VramNeeds vram_needs(const Hardware& hardware) const;
+  StepLimits step_limits(const Hardware& hardware) const;
 
   // One line on what runs where.
   std::string summary() const;

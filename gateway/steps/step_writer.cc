@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/kernels/footprint.h"
+#include "common/memory/work_shape.h"
 
 namespace hearth {
 namespace {

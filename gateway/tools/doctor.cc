@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "common/base/resources.h"
-#include "common/kernels/footprint.h"
+#include "common/memory/work_shape.h"
 #include "gateway/tools/bench.h"
 #include "gateway/workers/worker_group.h"
 

@@ -8,9 +8,9 @@ namespace {
 
 class Forecaster {
  public:
-  Forecaster(const Plan& plan, const VramNeeds& needs)
-      : sparse_(plan.model, plan.options.model.profile.get(), plan.options.model.quality, needs),
-        dense_(plan.model, nullptr, Quality::kExact, needs) {}
+  Forecaster(const Plan& plan, const StepLimits& limits)
+      : sparse_(plan.model, plan.options.model.profile.get(), plan.options.model.quality, limits),
+        dense_(plan.model, nullptr, Quality::kExact, limits) {}
 
   const SplitPlanner& planner() const { return sparse_; }
 
@@ -91,7 +91,7 @@ PlanReport make_plan_report(const LoadOptions& options, const Model& model,
                     .speeds = {.cpu = hardware.cpu_speed.value(), .gpu = card.speed},
                     .charted_card = card.name};
   const Plan& plan = report.plan;
-  const Forecaster forecaster(plan, plan.vram_needs(hardware));
+  const Forecaster forecaster(plan, plan.step_limits(hardware));
   report.prediction = forecaster.planner().predict(plan.split, report.speeds);
   report.forecast = forecaster.beside_baselines(
       plan.split, hardware.card ? *usable_vram(options.plan, card) : 0, report.speeds);

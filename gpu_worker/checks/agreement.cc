@@ -5,6 +5,7 @@
 
 #include "common/base/random.h"
 #include "common/kernels/weight_loader.h"
+#include "common/memory/buffer_table.h"
 #include "gpu_worker/host/host_device.h"
 #include "gpu_worker/transfers.h"
 
@@ -137,7 +138,7 @@ constexpr double kOtherRounding = 2e-2;
 }  // namespace
 
 size_t check_arena_bytes(CheckDepth depth) {
-  return check_shape(depth).device_bytes(0) +
+  return total_vram(device_buffers(check_shape(depth), 0)) +
          (size_t{depth == CheckDepth::kQuick ? 1U : 20U} << 20);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/kernels/footprint.h"
 #include "common/link/findings.h"
+#include "common/memory/work_shape.h"
 #include "gpu_worker/device.h"
 
 namespace hearth {

@@ -8,6 +8,7 @@
 #include "common/base/random.h"
 #include "common/kernels/weight_loader.h"
 #include "common/link/shared_memory.h"
+#include "common/memory/buffer_table.h"
 #include "gpu_worker/transfers.h"
 
 namespace hearth {
@@ -34,8 +35,9 @@ class KernelTimer {
     const WorkShape shape{1, load.width, load.neurons, load.attention.head_width};
     // The copies stop once they pass `bytes`, and the largest is an FFN in F32.
     const size_t most = load.bytes + 12 * load.width * load.neurons + (size_t{4} << 20);
-    device_ = cuda::open_device(
-        {.arena_bytes = shape.device_bytes(0) + most, .work = shape, .cublas = false});
+    device_ = cuda::open_device({.arena_bytes = total_vram(device_buffers(shape, 0)) + most,
+                                 .work = shape,
+                                 .cublas = false});
     Random random(1);
     std::vector<float> values(load.width);
     for (float& value : values) value = static_cast<float>(2 * random.uniform() - 1);
@@ -135,11 +137,12 @@ void time_round_trips(bool stream_fences, Report report) {
   const auto fences = memory.array<Fence>(2 * request.size_bytes(), 2 * kLayers);
   std::string trouble;
   const WorkShape shape{.tokens = 1, .width = kValues};
-  const auto device = cuda::open_device({.arena_bytes = shape.device_bytes(0) + (1 << 20),
-                                         .work = shape,
-                                         .cublas = false,
-                                         .stream_fences = stream_fences,
-                                         .warn = [&](const std::string& text) { trouble = text; }});
+  const auto device =
+      cuda::open_device({.arena_bytes = total_vram(device_buffers(shape, 0)) + (1 << 20),
+                         .work = shape,
+                         .cublas = false,
+                         .stream_fences = stream_fences,
+                         .warn = [&](const std::string& text) { trouble = text; }});
   device->share(memory.bytes());
   if (!trouble.empty()) return report({subject, trouble});
 

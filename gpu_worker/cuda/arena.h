@@ -5,7 +5,7 @@
 #include <cstddef>
 
 #include "common/base/error.h"
-#include "common/kernels/footprint.h"
+#include "common/memory/work_shape.h"
 #include "gpu_worker/cuda/handles.h"
 
 namespace hearth::cuda {
@@ -30,6 +30,8 @@ class Arena {
     ASAN_POISON_MEMORY_REGION(address + bytes, taken - bytes);
     return address;
   }
+
+  size_t used() const { return used_; }
 
  private:
   DeviceBytes memory_;

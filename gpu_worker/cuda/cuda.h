@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "common/kernels/footprint.h"
+#include "common/memory/work_shape.h"
 #include "gpu_worker/device.h"
 
 // All that the rest of the worker sees of CUDA. It needs no CUDA header, and works without a driver

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "common/memory/buffer_table.h"
 #include "gpu_worker/cuda/cuda.h"
 #include "gpu_worker/cuda/fence_link.h"
 #include "gpu_worker/cuda/mark_queue.h"
@@ -19,12 +20,15 @@ class CudaDevice final : public Device {
   explicit CudaDevice(const DeviceOptions& options)
       : options_(options),
         arena_(options.arena_bytes),
-        scratch_(arena_.take(options.work.scratch_bytes()), options.work.scratch_bytes()),
-        counters_(reinterpret_cast<Counters*>(take_zeroed(sizeof(Counters)))) {
-    for (BorrowSlot& slot : slots_) slot.address = arena_.take(options.borrow_slot_bytes);
+        buffers_(device_buffers(options.work, options.borrow_slot_bytes)),
+        scratch_(arena_.take(size_of(BufferId::kScratch)), size_of(BufferId::kScratch)),
+        counters_(reinterpret_cast<Counters*>(take_zeroed(size_of(BufferId::kCounters)))) {
+    static_assert(sizeof(Counters) <= kCounterBytes);
+    for (BorrowSlot& slot : slots_) slot.address = arena_.take(size_of(BufferId::kBorrowSlot));
+    std::byte* blas_workspace = arena_.take(size_of(BufferId::kBlasWorkspace));
     if (!options.cublas) return;
     try {
-      blas_.emplace(stream(), arena_.take(options.work.blas_bytes()), options.work.blas_bytes());
+      blas_.emplace(stream(), blas_workspace, size_of(BufferId::kBlasWorkspace));
       try_blas(stream(), scratch_, *blas_);
     } catch (const Error& error) {
       blas_.reset();
@@ -48,6 +52,8 @@ class CudaDevice final : public Device {
   std::span<std::byte> allocate_staging(size_t bytes) override {
     return {staging_.emplace_back(allocate_pinned(bytes)).get(), bytes};
   }
+
+  size_t vram_bytes() const override { return arena_.used(); }
 
   void share(std::span<std::byte> memory) override {
     try {
@@ -171,6 +177,7 @@ class CudaDevice final : public Device {
   };
 
   cudaStream_t stream() const { return stream_.get(); }
+  size_t size_of(BufferId id) const { return find_buffer(buffers_, id).bytes; }
   bool is_dense(size_t tokens) const { return blas_ && tokens > kShortStepTokens; }
 
   std::byte* take_zeroed(size_t bytes) {
@@ -187,6 +194,7 @@ class CudaDevice final : public Device {
   Stream stream_ = make_stream();
   Stream upload_stream_ = make_stream();
   Arena arena_;
+  BufferTable buffers_;
   Scratch scratch_;
   Counters* counters_;
   bool counters_moved_ = false;  // Since the last mark.

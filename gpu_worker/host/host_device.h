@@ -27,6 +27,7 @@ class HostDevice final : public Device {
   std::byte* allocate_bytes(size_t bytes) override;
   std::span<std::byte> allocate_staging(size_t bytes) override;
 
+  size_t vram_bytes() const override { return 0; }
   void share(std::span<std::byte> /*memory*/) override {}
 
   void upload(std::span<const std::byte> staged, void* target) override;

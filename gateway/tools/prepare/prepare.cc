@@ -5,6 +5,7 @@
 #include "common/base/arithmetic.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
+#include "common/memory/state_size.h"
 #include "common/model/profile_file.h"
 #include "gateway/plan/profile_store.h"
 #include "gateway/tools/prepare/calibration.h"

@@ -6,7 +6,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "common/kernels/footprint.h"
+#include "common/memory/work_shape.h"
 #include "gpu_worker/cuda/kernels/cache.cuh"
 
 namespace hearth::cuda {

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "common/kernels/footprint.h"
+#include "common/memory/work_shape.h"
 #include "tests/support/expect_error.h"
 
 namespace hearth {

@@ -17,8 +17,8 @@ namespace {
 constexpr size_t kGiB = size_t{1} << 30;
 
 constexpr Speeds kDesktop{.cpu = 40e9, .gpu = 250e9};
-constexpr VramNeeds kNeeds{
-    .step_tokens = 512, .step_outputs = 32, .kv_pages = 16, .piece_bytes = 8 << 20};
+constexpr StepLimits kLimits{
+    .tokens = 512, .logit_rows = 32, .kv_pages = 16, .piece_bytes = 8 << 20};
 
 // Predictors in every layer, and rates that are a random number to the power of `skew`.
 Profile skewed_profile(const Model& model, double skew, size_t rank) {
@@ -43,8 +43,8 @@ class Splitting : public testing::Test {
  protected:
   Model model = open_model({.synthetic_shape = "7b"});
   Profile profile = skewed_profile(model, 6, 512);
-  SplitPlanner dense{model, nullptr, Quality::kExact, kNeeds};
-  SplitPlanner sparse{model, &profile, Quality::kBalanced, kNeeds};
+  SplitPlanner dense{model, nullptr, Quality::kExact, kLimits};
+  SplitPlanner sparse{model, &profile, Quality::kBalanced, kLimits};
 };
 
 TEST_F(Splitting, NeverExceedsTheBudgetAndIsNeverSlowerThanAFixedShare) {
@@ -90,7 +90,7 @@ TEST_F(Splitting, TheBusiestNeuronsAreHot) {
 TEST_F(Splitting, GroupsStayWholeWhereNeuronsAreAlike) {
   const Profile even = skewed_profile(model, 0.02, 512);
   for (const DeviceSplit::Layer part :
-       SplitPlanner(model, &even, Quality::kBalanced, kNeeds).without_gpu(0.3).layers) {
+       SplitPlanner(model, &even, Quality::kBalanced, kLimits).without_gpu(0.3).layers) {
     EXPECT_FALSE(part.scattered);
   }
 }
@@ -127,7 +127,7 @@ TEST_F(Splitting, AFractionOfOneSplitsByWholeLayers) {
 TEST(Placement, PlansTheLargestOpt) {
   const Model model = open_model({.synthetic_shape = "opt-175b"});
   const Profile profile = skewed_profile(model, 10, 1024);
-  const SplitPlanner planner(model, &profile, Quality::kBalanced, kNeeds);
+  const SplitPlanner planner(model, &profile, Quality::kBalanced, kLimits);
   const DeviceSplit split = planner.fastest(48 * kGiB, SIZE_MAX, kDesktop);
   EXPECT_LE(split.vram_bytes, 48 * kGiB);
   EXPECT_GT(split.vram_bytes, 47 * kGiB);

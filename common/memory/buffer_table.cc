@@ -1,0 +1,143 @@
+#include "common/memory/buffer_table.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/kernels/weight_loader.h"
+#include "common/memory/state_size.h"
+
+namespace hearth {
+namespace {
+
+constexpr size_t kWord = sizeof(uint32_t);  // Or a float.
+
+void add_matrix(BufferTable& table, const Tensor& tensor, size_t rows) {
+  if (!tensor.present()) return;
+  table.push_back(
+      {BufferId::kWeights, RowMatrix{nullptr, tensor.load_as, rows, tensor.columns}.bytes()});
+}
+
+void add_matrices(BufferTable& table, const std::vector<const Tensor*>& tensors) {
+  for (const Tensor* tensor : tensors) add_matrix(table, *tensor, tensor->rows);
+}
+
+void add_floats(BufferTable& table, size_t count) {
+  if (count > 0) table.push_back({BufferId::kWeights, count * kWord});
+}
+
+void add_vectors(BufferTable& table, const std::vector<const Tensor*>& tensors) {
+  for (const Tensor* tensor : tensors)
+    add_floats(table, tensor->present() ? tensor->rows * tensor->columns : 0);
+}
+
+// The layers take turns in a step's buffers, so each is as large as the most that any needs.
+void share_buffer(BufferTable& table, BufferId id, size_t bytes) {
+  const auto row = std::ranges::find(table, id, &BufferSpec::id);
+  if (row == table.end()) return table.push_back({id, bytes});
+  row->bytes = std::max(row->bytes, bytes);
+}
+
+// Each kind of mixer and of feed-forward part lists what it needs in a step, and its matrices.
+
+void add_activations(BufferTable& table, const AttentionSpec& attention, size_t tokens) {
+  share_buffer(table, BufferId::kQueries, tokens * attention.shape.query_width() * kWord);
+  share_buffer(table, BufferId::kKeys, tokens * attention.shape.kv_width() * kWord);
+  share_buffer(table, BufferId::kValues, tokens * attention.shape.kv_width() * kWord);
+  share_buffer(table, BufferId::kAttended, tokens * attention.shape.query_width() * kWord);
+}
+
+void add_weights(BufferTable& table, const AttentionSpec& attention, const LayerPlan& /*plan*/) {
+  add_matrices(table, attention.tensors().matrices);
+}
+
+void add_weights(BufferTable& table, const FfnSpec& ffn, const LayerPlan& plan) {
+  std::ranges::copy(neuron_buffers(ffn, plan.hot_neurons, plan.hot_groups),
+                    std::back_inserter(table));
+  if (plan.profile == nullptr) return;
+  const auto& [magnitudes, thresholding, predictor] = *plan.profile;
+  add_floats(table, thresholding.lead_weights.size());
+  add_floats(table, thresholding.down_weights.size());
+  add_matrices(table, {&predictor.reduce, &predictor.expand});
+  add_vectors(table, {&predictor.reduce_bias, &predictor.expand_bias});
+}
+
+}  // namespace
+
+BufferTable device_buffers(const WorkShape& work, size_t piece_bytes) {
+  BufferTable table = {{BufferId::kScratch, work.scratch_bytes()},
+                       {BufferId::kCounters, kCounterBytes},
+                       {BufferId::kBlasWorkspace, work.blas_bytes()}};
+  table.insert(table.end(), kBorrowSlots, {BufferId::kBorrowSlot, piece_bytes});
+  return table;
+}
+
+BufferTable step_buffers(const Model& model, const StepLimits& limits, size_t scored_neurons) {
+  const size_t each_token = limits.tokens * kWord;
+  size_t rotations = 0;
+  for (const Rope& rope : model.ropes) rotations += rope.head_width;
+  const bool branches = std::ranges::any_of(model.layers, &LayerSpec::has_branch);
+  BufferTable table = {{BufferId::kResidual, each_token * model.width, true},
+                       {BufferId::kRotations, each_token * rotations, true},
+                       {BufferId::kPlaces, each_token * 2, true},
+                       {BufferId::kSparse, each_token, true},
+                       {BufferId::kPages, limits.kv_pages * kWord, true},
+                       {BufferId::kOutputs, limits.logit_rows * kWord, true},
+                       {BufferId::kLogits, limits.logit_rows * model.vocabulary * kWord, true},
+                       {BufferId::kNormed, each_token * model.width},
+                       {BufferId::kBranch, branches ? each_token * model.width : 0},
+                       {BufferId::kQueries, each_token * WorkShape::of(model, limits.tokens).width},
+                       {BufferId::kScores, each_token * scored_neurons}};
+  for (const LayerSpec& layer : model.layers) {
+    std::visit([&](const auto& mixer) { add_activations(table, mixer, limits.tokens); },
+               layer.mixer);
+  }
+  return table;
+}
+
+BufferTable layer_buffers(const LayerSpec& layer, const LayerPlan& plan, const StepLimits& limits) {
+  BufferTable table = {
+      {BufferId::kStatePages, limits.kv_pages * state_size(layer, limits.kv_type).per_page}};
+  const auto add_part = [&](const auto& part) { add_weights(table, part, plan); };
+  std::visit(add_part, layer.mixer);
+  std::visit(add_part, layer.feed_forward);
+  add_vectors(table, layer.vectors());
+  return table;
+}
+
+BufferTable neuron_buffers(const FfnSpec& ffn, size_t neurons, size_t groups) {
+  BufferTable table;
+  add_matrix(table, ffn.gate, neurons);
+  add_matrix(table, ffn.up, neurons);
+  DownMatrix down = down_shape(ffn.down);
+  down.neurons = neurons;
+  down.groups = groups;
+  // The groups of a block share factors. Which groups they are may be chosen after planning, so
+  // there is room for as many blocks as they could lie in.
+  down.blocks =
+      std::min(groups, ceil_div(ffn.neurons(), kGroup * coding_of(down.type).block_groups()));
+  table.push_back({BufferId::kWeights, down.bytes()});
+  table.push_back({BufferId::kWeights, down.table_words() * kWord});
+  return table;
+}
+
+BufferTable head_buffers(const Model& model) {
+  BufferTable table;
+  add_matrices(table, {&model.output_head(), &model.project_out});
+  add_vectors(table, {&model.output_norm.gain, &model.output_norm.bias});
+  return table;
+}
+
+const BufferSpec& find_buffer(std::span<const BufferSpec> table, BufferId id) {
+  const auto row = std::ranges::find(table, id, &BufferSpec::id);
+  if (row == table.end())
+    fail(ErrorCode::kInternal, "the buffer table lacks row {}", static_cast<int>(id));
+  return *row;
+}
+
+size_t total_vram(std::span<const BufferSpec> table) {
+  size_t bytes = 0;
+  for (const BufferSpec& row : table) bytes += vram_allocation(row.bytes);
+  return bytes;
+}
+
+}  // namespace hearth

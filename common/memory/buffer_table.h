@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "common/memory/work_shape.h"
+#include "common/model/profile.h"
+
+// Every buffer of the GPU worker, as rows of a table. The planner sums the rows, and the GPU worker
+// allocates them and nothing else, so the two agree to the byte.
+namespace hearth {
+
+enum class BufferId {
+  // A GPU's own.
+  kScratch,
+  kCounters,
+  kBlasWorkspace,
+  kBorrowSlot,  // kBorrowSlots rows have this id.
+  // A step's, which Workspace describes.
+  kResidual,
+  kRotations,
+  kPlaces,
+  kSparse,
+  kPages,
+  kOutputs,
+  kLogits,
+  kNormed,
+  kBranch,
+  kQueries,
+  kKeys,
+  kValues,
+  kAttended,
+  kScores,
+  // A layer's or the output head's.
+  kWeights,  // Each tensor has a row with this id.
+  kStatePages,
+};
+
+struct BufferSpec {
+  BufferId id;
+  size_t bytes;
+  bool staged = false;  // It is filled or read through host memory of the same size.
+};
+
+using BufferTable = std::vector<BufferSpec>;
+
+// The sizes, other than the model's, that buffers are made for.
+struct StepLimits {
+  size_t tokens = 0;
+  size_t logit_rows = 0;
+  size_t kv_pages = 0;
+  size_t piece_bytes = 0;  // Of the largest piece that a CPU worker can lend; 0 if none can.
+  KvType kv_type = KvType::kF16;
+};
+
+// What the GPU worker holds of a layer's feed-forward part.
+struct LayerPlan {
+  size_t hot_neurons = 0;
+  size_t hot_groups = 0;                  // That have a hot neuron.
+  const LayerProfile* profile = nullptr;  // Borrowed. Its selectors are loaded too.
+};
+
+BufferTable device_buffers(const WorkShape& work, size_t piece_bytes);
+// `scored_neurons` is the most that any layer's predictor scores.
+BufferTable step_buffers(const Model& model, const StepLimits& limits, size_t scored_neurons);
+BufferTable layer_buffers(const LayerSpec& layer, const LayerPlan& plan, const StepLimits& limits);
+// The matrices of some neurons, which layer_buffers() includes for the hot ones.
+BufferTable neuron_buffers(const FfnSpec& ffn, size_t neurons, size_t groups);
+BufferTable head_buffers(const Model& model);
+
+// The first row with this id. It is an internal error if there is none.
+const BufferSpec& find_buffer(std::span<const BufferSpec> table, BufferId id);
+// What the rows take of a GPU's arena.
+size_t total_vram(std::span<const BufferSpec> table);
+
+}  // namespace hearth

@@ -1,0 +1,34 @@
+#include "gpu_worker/workspace.h"
+
+#include <map>
+
+namespace hearth {
+
+Workspace Workspace::on(Device& device, const BufferTable& table) {
+  static_assert(sizeof(TokenPlace) == 2 * sizeof(uint32_t));
+  std::map<BufferId, std::byte*> addresses;
+  std::map<BufferId, std::span<std::byte>> staging;
+  for (const BufferSpec& row : table) {
+    addresses[row.id] = device.allocate_bytes(row.bytes);
+    if (row.staged) staging[row.id] = device.allocate_staging(row.bytes);
+  }
+  // A buffer that no layer of this model needs is null.
+  const auto floats = [&](BufferId id) { return reinterpret_cast<float*>(addresses[id]); };
+  using enum BufferId;
+  return {.residual = {addresses[kResidual], staging[kResidual]},
+          .rotations = {addresses[kRotations], staging[kRotations]},
+          .places = {addresses[kPlaces], staging[kPlaces]},
+          .sparse = {addresses[kSparse], staging[kSparse]},
+          .pages = {addresses[kPages], staging[kPages]},
+          .outputs = {addresses[kOutputs], staging[kOutputs]},
+          .logits = {addresses[kLogits], staging[kLogits]},
+          .normed = floats(kNormed),
+          .branch = floats(kBranch),
+          .queries = floats(kQueries),
+          .keys = floats(kKeys),
+          .values = floats(kValues),
+          .attended = floats(kAttended),
+          .scores = floats(kScores)};
+}
+
+}  // namespace hearth
