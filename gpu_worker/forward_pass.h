@@ -5,7 +5,8 @@
 
 #include "common/link/layout.h"
 #include "gpu_worker/device.h"
-#include "gpu_worker/layer_pass.h"
+#include "gpu_worker/layers/layer.h"
+#include "gpu_worker/layers/output_head.h"
 #include "gpu_worker/step_inputs.h"
 #include "gpu_worker/workspace.h"
 
@@ -25,14 +26,14 @@ class ForwardPass {
  public:
   // Loads the weights, with each layer's hot neurons. `context_length` is that of one sequence.
   ForwardPass(const Model& model, size_t context_length, const StepLimits& limits,
-              std::span<const LayerOrder> orders, const DeviceChoice& devices, WeightLoader& loader,
-              const SharedMemory& memory, const LinkLayout& layout);
+              std::span<const NeuronOrder> orders, const DeviceChoice& devices,
+              WeightLoader& loader, const SharedMemory& memory, const LinkLayout& layout);
 
   // Runs the step in shared memory, and leaves its logits and its result there.
   void run(std::span<const GpuInstruction> program);
 
  private:
-  struct DeviceContext {
+  struct DeviceSpace {
     Device& device;
     Workspace space;
   };
@@ -41,42 +42,34 @@ class ForwardPass {
     Mark start, end;
   };
 
-  DeviceContext& context_of_layer(size_t layer) {
+  DeviceSpace& device_of_layer(size_t layer) {
     return gpu_ && layer >= first_gpu_layer_ ? *gpu_ : host_;
   }
-  DeviceContext& context_of(const GpuInstruction& instruction);
+  DeviceSpace& device_of(const GpuInstruction& instruction);
 
-  FfnStats run_on(DeviceContext& context, std::span<const GpuInstruction> program,
+  FfnStats run_on(DeviceSpace& where, std::span<const GpuInstruction> program,
                   std::span<const float> residual, bool is_last, bool timed);
   std::span<const std::byte> graph_key(std::span<const GpuInstruction> program);
-  void finish_logits(std::span<float> logits) const;
   void write_results(std::span<const GpuInstruction> program, std::span<WorkResult> results) const;
   uint64_t bytes_outside_ffn(std::span<const GpuInstruction> program) const;
-  uint64_t kv_bytes(std::span<const GpuInstruction> program) const;
-  NeuronChoice choice_of(const DeviceContext& context, const GpuInstruction& instruction) const;
-  LayerPass layer_pass(DeviceContext& context, size_t layer) const;
-  void queue_uploads(DeviceContext& context);
-  void queue(DeviceContext& context, const GpuInstruction& instruction);
-  void queue_publish(DeviceContext& context, const GpuInstruction& instruction);
-  void queue_borrow(DeviceContext& context, const GpuInstruction& instruction, FfnOp op);
-  void queue_head(DeviceContext& context);
-  const ColdChannel& cold_channel(const GpuInstruction& instruction) const;
+  uint64_t state_bytes(std::span<const GpuInstruction> program) const;
+  void queue_uploads(DeviceSpace& where);
+  void queue(DeviceSpace& where, const GpuInstruction& instruction);
 
   const Model& model_;
   const SharedMemory& memory_;
   GpuChannel channel_;
   std::vector<ColdChannel> cold_;
-  DeviceContext host_;
-  std::optional<DeviceContext> gpu_;
+  DeviceSpace host_;
+  std::optional<DeviceSpace> gpu_;
   size_t first_gpu_layer_;
-  DeviceContext* head_context_ = &host_;
+  DeviceSpace* head_device_ = &host_;
   std::vector<InstructionMarks> marks_;  // Of the instructions on one device.
   std::vector<std::byte> graph_key_;
   StepInputs inputs_;
-  std::vector<LayerWeights> layers_;
-  NormWeights output_norm_;
-  RowMatrix project_out_, output_head_;
-  std::vector<float> output_bias_;
+  std::vector<Layer> layers_;
+  std::vector<LayerState> states_;  // One for each layer.
+  std::optional<OutputHead> head_;
 };
 
 }  // namespace hearth

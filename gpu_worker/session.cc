@@ -71,7 +71,7 @@ GpuSession::GpuSession(const v1::GpuLoadRequest& request, FunctionRef<void()> pr
 }
 
 ForwardPass GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void()> progress) {
-  std::vector<LayerOrder> orders;
+  std::vector<NeuronOrder> orders;
   for (const v1::GpuLayer& layer : request.layers()) {
     orders.push_back(
         {{layer.neurons().begin(), layer.neurons().end()},

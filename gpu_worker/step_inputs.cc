@@ -102,6 +102,13 @@ void StepInputs::read(const GpuChannel& channel) {
   rotate();
 }
 
+size_t StepInputs::first_rotation(size_t rope) const {
+  size_t first = 0;
+  for (const Rope& earlier : std::span(model_.ropes).first(rope))
+    first += tokens() * earlier.head_width;
+  return first;
+}
+
 size_t StepInputs::seen_tokens(size_t window) const {
   size_t total = 0;
   for (const SliceEntry& slice : slices_) {

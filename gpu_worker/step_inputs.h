@@ -27,6 +27,9 @@ class StepInputs {
   // Positions in the KV cache that any of the step's tokens sees. A `window` of 0 sees all.
   size_t seen_tokens(size_t window) const;
 
+  // Where those of this one of the model's ropes start in `rotations`.
+  size_t first_rotation(size_t rope) const;
+
   StepKind kind = StepKind::kPrompt;
   std::vector<float> embeddings;
   std::vector<float> rotations;

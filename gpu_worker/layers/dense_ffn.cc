@@ -1,0 +1,116 @@
+#include "gpu_worker/layers/dense_ffn.h"
+
+namespace hearth {
+namespace {
+
+LinearWeights load_expansion(const NeuronOrder& order, const WeightSource& source) {
+  const Predictor& predictor = order.profile.predictor;
+  if (predictor.rank() == 0) return {};
+  const RowMatrix matrix = source.loader.load_rows(predictor.expand, order.neurons, source.memory);
+  if (!predictor.expand_bias.present()) return {matrix};
+  const std::vector<float> by_model = read_floats(predictor.expand_bias);
+  std::vector<float> bias;
+  bias.reserve(order.neurons.size());
+  for (const uint32_t neuron : order.neurons) bias.push_back(by_model[neuron]);
+  return {matrix, source.memory.place_copy<float>(bias)};
+}
+
+NeuronSet load_hot(const FfnSpec& ffn, const NeuronOrder& order, const WeightSource& source) {
+  const FfnSpec matrices{ffn.activation, ffn.gate, ffn.up, ffn.down};
+  NeuronSet set = load_neurons(matrices, std::span(order.neurons).first(order.hot_neurons),
+                               source.loader, source.memory);
+  set.vectors = load_neuron_vectors(ffn, order.neurons, order.profile.thresholding, source.memory);
+  return set;
+}
+
+}  // namespace
+
+LayerPlan NeuronOrder::plan() const {
+  size_t groups = 0;
+  for (size_t i = 0; i < hot_neurons; ++i) {
+    if (i == 0 || neurons[i] / kGroup != neurons[i - 1] / kGroup) ++groups;
+  }
+  return {hot_neurons, groups, &profile};
+}
+
+DenseFfn::DenseFfn(const FfnSpec& spec, const NeuronOrder& order, const WeightSource& source)
+    : spec_(spec),
+      reduce_(LinearWeights::load(order.profile.predictor.reduce,
+                                  order.profile.predictor.reduce_bias, source)),
+      expand_(load_expansion(order, source)),
+      rectified_(order.profile.predictor.rectified),
+      hot_(load_hot(spec, order, source)),
+      down_bias_(load_vector(spec.down_bias, source.memory)) {}
+
+NeuronChoice DenseFfn::choice_of(const StepContext& step, const GpuInstruction& instruction) const {
+  if (instruction.selector == Selector::kAll) return {};
+  const size_t scored = expand_.matrix.rows;
+  const bool predicted = instruction.selector == Selector::kPredictor;
+  if (predicted ? scored == 0 : hot_.vectors.down_weights == nullptr) {
+    fail(ErrorCode::kInternal, "layer {} was not loaded for its selector", instruction.layer);
+  }
+  return {step.space.sparse.address(),
+          predicted ? step.space.scores + instruction.first_neuron : nullptr, scored,
+          instruction.threshold};
+}
+
+void DenseFfn::queue(const StepContext& step, const GpuInstruction& instruction,
+                     float* sums) const {
+  const FfnOp op{.neurons = hot_,
+                 .in = step.space.normed,
+                 .choice = choice_of(step, instruction),
+                 .tokens = step.tokens(),
+                 .no_skip = instruction.no_skip != 0,
+                 .sums = sums};
+  switch (instruction.operation) {
+    case GpuOperation::kPredict:
+      return predict(step, std::min<size_t>(instruction.tokens, op.tokens));
+    case GpuOperation::kPublish: return publish(step, instruction);
+    case GpuOperation::kHot: return step.device.feed_forward(op);
+    case GpuOperation::kBorrow: return borrow(step, instruction, op);
+    case GpuOperation::kMerge:
+      return step.device.merge(
+          step.memory.at<Fence>(instruction.wait),
+          step.cpu_worker(instruction.worker).output.first(op.tokens * spec_.width()), sums);
+    default:
+      fail(ErrorCode::kInternal, "operation {} is not for a dense FFN",
+           static_cast<uint32_t>(instruction.operation));
+  }
+}
+
+void DenseFfn::predict(const StepContext& step, size_t tokens) const {
+  float* narrow = step.space.queries;
+  step.device.multiply({.in = rectified_ ? step.residual() : step.space.normed,
+                        .tokens = tokens,
+                        .products = {reduce_.into(narrow)}});
+  if (rectified_) step.device.rectify(narrow, tokens * reduce_.matrix.rows);
+  step.device.multiply(
+      {.in = narrow, .tokens = tokens, .products = {expand_.into(step.space.scores)}});
+}
+
+void DenseFfn::publish(const StepContext& step, const GpuInstruction& instruction) const {
+  const ColdChannel& cold = step.cpu_worker(instruction.worker);
+  const size_t tokens = step.tokens();
+  step.device.publish({.values = step.space.normed,
+                       .shared = cold.input.first(tokens * spec_.width()),
+                       .choice = choice_of(step, instruction),
+                       .neurons = std::min<size_t>(instruction.neurons, cold.list_capacity),
+                       .selections = cold.selections.first(tokens),
+                       .lists = cold.lists.first(tokens * cold.list_capacity)},
+                      step.memory.at<Fence>(instruction.signal));
+}
+
+void DenseFfn::borrow(const StepContext& step, const GpuInstruction& instruction, FfnOp op) const {
+  op.neurons.vectors = op.neurons.vectors.from_neuron(instruction.first_neuron);
+  const PieceLayout layout(spec_, instruction.neurons, instruction.groups);
+  step.device.borrow(
+      {layout, step.memory.array<std::byte>(instruction.piece, layout.bytes()),
+       step.memory.at<Fence>(instruction.wait), step.memory.at<Fence>(instruction.signal)},
+      op);
+}
+
+void DenseFfn::finish(const StepContext& step, float* sums) const {
+  if (down_bias_ != nullptr) step.device.add_bias({down_bias_, step.tokens(), spec_.width(), sums});
+}
+
+}  // namespace hearth

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <variant>
+
+#include "gpu_worker/layers/attention.h"
+#include "gpu_worker/layers/dense_ffn.h"
+
+namespace hearth {
+
+// One layer on a device: a mixer and a feed-forward part, joined to the residual as its Wiring
+// says. Borrows the spec and the model, and holds views of the device's memory. Immutable.
+class Layer {
+ public:
+  // There is a class for each alternative of MixerSpec and of FeedForwardSpec.
+  using Mixer = std::variant<Attention>;
+  using FeedForward = std::variant<DenseFfn>;
+
+  Layer(const LayerSpec& spec, const Model& model, const NeuronOrder& order,
+        const WeightSource& source);
+
+  // Queues kMix, kEndLayer, or an instruction for the feed-forward part.
+  void queue(const StepContext& step, const LayerState& state,
+             const GpuInstruction& instruction) const;
+
+  // What the mixer reads in one step.
+  size_t mixer_weight_bytes() const;
+  size_t state_bytes(const StepInputs& inputs, const LayerState& state) const;
+
+ private:
+  void begin(const StepContext& step, const LayerState& state) const;
+  void end(const StepContext& step) const;
+  void normalize(const StepContext& step, const NormWeights& norm, const float* in, float* out,
+                 bool add = false) const;
+  float* ffn_sums(const StepContext& step) const;
+
+  const LayerSpec& spec_;
+  const Model& model_;
+  Mixer mixer_;
+  FeedForward feed_forward_;
+  NormWeights mixer_norm_, ffn_norm_, mixer_output_norm_, ffn_output_norm_;
+};
+
+}  // namespace hearth

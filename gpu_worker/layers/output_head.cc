@@ -1,0 +1,46 @@
+#include "gpu_worker/layers/output_head.h"
+
+#include <cmath>
+
+namespace hearth {
+
+OutputHead::OutputHead(const Model& model, const RowMatrix* embedding, const WeightSource& source)
+    : model_(model),
+      norm_(NormWeights::load(model.output_norm, source.memory)),
+      project_out_(source.loader.load_rows(model.project_out, source.memory)),
+      matrix_(!model.output && embedding != nullptr
+                  ? *embedding
+                  : source.loader.load_rows(model.output_head(), source.memory)) {
+  if (model.output_bias.present()) bias_ = read_floats(model.output_bias);
+}
+
+void OutputHead::queue(const StepContext& step) const {
+  const size_t outputs = step.inputs.outputs.size();
+  if (outputs == 0) return;
+  const Workspace& space = step.space;
+  step.device.normalize({.in = step.residual(),
+                         .rows = space.outputs.address(),
+                         .gain = norm_.gain,
+                         .epsilon = model_.norm_epsilon,
+                         .tokens = outputs,
+                         .width = model_.width,
+                         .out = space.normed,
+                         .bias = norm_.bias});
+  const bool narrows = project_out_.rows > 0;
+  if (narrows) step.device.multiply({space.normed, outputs, 1, {{{project_out_, space.queries}}}});
+  step.device.multiply({.in = narrows ? space.queries : space.normed,
+                        .tokens = outputs,
+                        .products = {{{matrix_, space.logits.address()}}}});
+  space.logits.download(step.device, outputs * model_.vocabulary);
+}
+
+void OutputHead::finish(std::span<float> logits) const {
+  if (!bias_.empty()) {
+    for (size_t i = 0; i < logits.size(); ++i) logits[i] += bias_[i % bias_.size()];
+  }
+  if (const float cap = model_.logit_cap; cap != 0) {
+    for (float& logit : logits) logit = cap * std::tanh(logit / cap);
+  }
+}
+
+}  // namespace hearth

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+
+#include "common/link/layout.h"
+#include "gpu_worker/step_inputs.h"
+#include "gpu_worker/workspace.h"
+
+namespace hearth {
+
+// All that a layer needs in order to queue its part of a step. A view, made for one call.
+struct StepContext {
+  Device& device;
+  const Workspace& space;
+  const StepInputs& inputs;
+  const SharedMemory& memory;
+  std::span<const ColdChannel> cpu_workers;
+
+  size_t tokens() const { return inputs.tokens(); }
+  float* residual() const { return space.residual.address(); }
+
+  const ColdChannel& cpu_worker(size_t index) const {
+    if (index >= cpu_workers.size()) {
+      fail(ErrorCode::kInternal, "an instruction names CPU worker {} of {}", index,
+           cpu_workers.size());
+    }
+    return cpu_workers[index];
+  }
+};
+
+// What a layer remembers of sequences, in device memory. state_size() gives its size.
+struct LayerState {
+  std::byte* pages = nullptr;
+  KvType kv_type = KvType::kF16;
+};
+
+}  // namespace hearth

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "common/kernels/weight_loader.h"
+#include "gpu_worker/operations.h"
+
+namespace hearth {
+
+// Where a layer's or the output head's weights are loaded from and to. A view.
+struct WeightSource {
+  WeightLoader& loader;
+  WeightMemory& memory;
+};
+
+// A view of memory that a device owns.
+struct NormWeights {
+  const float* gain = nullptr;  // Null if the model has no such norm.
+  const float* bias = nullptr;
+
+  static NormWeights load(const NormSpec& norm, WeightMemory& memory);
+};
+
+// A view of memory that a device owns.
+struct LinearWeights {
+  RowMatrix matrix;
+  const float* bias = nullptr;
+
+  static LinearWeights load(const Tensor& matrix, const Tensor& bias, const WeightSource& source);
+
+  MultiplyOp::Product into(float* out) const { return {matrix, out, bias}; }
+};
+
+}  // namespace hearth
