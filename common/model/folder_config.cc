@@ -2,14 +2,25 @@
 #include <cmath>
 #include <optional>
 
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/base/json_field.h"
 #include "common/model/architecture.h"
-#include "common/model/config_object.h"
 
 // The defaults in this file are those of transformers' configuration classes.
 namespace hearth {
 namespace {
 
-void read_activation(const ConfigObject& json, const char* key, Activation& activation) {
+// The members of `json`, and from `defaults` those that it does not name. With `null_too`, also
+// those that it sets to null.
+JsonField with_defaults(const JsonField& json, Json defaults, bool null_too) {
+  json.for_each_member([&](const std::string& key, const JsonField& value) {
+    if (value.present() || !null_too || !defaults.contains(key)) defaults[key] = value.json();
+  });
+  return JsonField::of_file(std::move(defaults), json.file_name());
+}
+
+void read_activation(const JsonField& json, const char* key, Activation& activation) {
   const std::optional<std::string> name = json.find<std::string>(key);
   if (!name) return;
   if (name == "silu" || name == "swish") {
@@ -23,13 +34,13 @@ void read_activation(const ConfigObject& json, const char* key, Activation& acti
   } else if (name == "gelu" || name == "gelu_python") {
     activation.curve = Activation::kGelu;
   } else {
-    bad_input("{}: the activation '{:.80}' is not supported", json.origin(), *name);
+    bad_input("{}: the activation '{:.80}' is not supported", json.file_name(), *name);
   }
   // The worker protocol has dReLU alone.
   if (activation.on_both) json.require<std::string>(key, "relu");
 }
 
-void read_yarn(const ConfigObject& json, Rope& rope) {
+void read_yarn(const JsonField& json, Rope& rope) {
   rope.scaling = Rope::Scaling::kYarn;
   if (const auto turns = json.get<double>("beta_fast", 0); turns != 0) rope.fast_turns = turns;
   if (const auto turns = json.get<double>("beta_slow", 0); turns != 0) rope.slow_turns = turns;
@@ -42,13 +53,12 @@ void read_yarn(const ConfigObject& json, Rope& rope) {
   rope.magnitude = json.get<double>("attention_factor", usual);
 }
 
-std::string rope_type(const ConfigObject& json) {
+std::string rope_type(const JsonField& json) {
   return json.get<std::string>("rope_type", json.get<std::string>("type", "default"));
 }
 
 // `json` holds the rotation's own keys, and `outer` those that older files keep beside it.
-Rope read_rope(const ConfigObject& json, const ConfigObject& outer, double base,
-               ModelConfig& config) {
+Rope read_rope(const JsonField& json, const JsonField& outer, double base, ModelConfig& config) {
   const bool phi3 = config.architecture == "phi3";
   const std::string type = rope_type(json);
   constexpr const char* kShare = "partial_rotary_factor";
@@ -83,33 +93,37 @@ Rope read_rope(const ConfigObject& json, const ConfigObject& outer, double base,
     rope.factor = stretch;
     read_yarn(json, rope);
   } else {
-    bad_input("{}: the RoPE scaling '{:.80}' is not supported", json.origin(), type);
+    bad_input("{}: the RoPE scaling '{:.80}' is not supported", json.file_name(), type);
   }
   return rope;
 }
 
 // A `rope_scaling` that was added to a newer file replaces its scaling. transformers then falls
 // back on a base of 10000, which would ruin a model that was trained with another.
-ConfigObject rope_settings(const ConfigObject& json, const ConfigObject& parameters) {
-  const ConfigObject scaling = json.child("rope_scaling");
-  if (scaling.empty()) return parameters;
-  return scaling.over(parameters.only({"rope_theta", "partial_rotary_factor"}));
+JsonField rope_settings(const JsonField& json, const JsonField& parameters) {
+  const JsonField scaling = json["rope_scaling"];
+  if (scaling.size() == 0) return parameters;
+  Json kept;
+  for (const char* key : {"rope_theta", "partial_rotary_factor"})
+    kept[key] = parameters[key].json();
+  return with_defaults(scaling, std::move(kept), true);
 }
 
-Rope read_only_rope(const ConfigObject& json, ModelConfig& config) {
-  return read_rope(rope_settings(json, json.child("rope_parameters")), json,
+Rope read_only_rope(const JsonField& json, ModelConfig& config) {
+  return read_rope(rope_settings(json, json["rope_parameters"]), json,
                    json.get<double>("rope_theta", 10000), config);
 }
 
-void read_window(const ConfigObject& json, int64_t fallback, WindowRule& window) {
-  window.size = json.is_null("sliding_window") ? 0 : json.get<int64_t>("sliding_window", fallback);
+void read_window(const JsonField& json, int64_t fallback, WindowRule& window) {
+  window.size =
+      json["sliding_window"].is_null() ? 0 : json.get<int64_t>("sliding_window", fallback);
 }
 
-void read_layer_types(const ConfigObject& json, WindowRule& window) {
+void read_layer_types(const JsonField& json, WindowRule& window) {
   for (const std::string& type :
        json.get<std::vector<std::string>>("layer_types", std::vector<std::string>())) {
     if (type != "sliding_attention" && type != "full_attention") {
-      bad_input("{}: the layer type '{:.80}' is not supported", json.origin(), type);
+      bad_input("{}: the layer type '{:.80}' is not supported", json.file_name(), type);
     }
     window.listed.push_back(type == "sliding_attention");
   }
@@ -121,7 +135,7 @@ void read_heads(int64_t heads, ModelConfig& config) {
 }
 
 // What Llama's relatives share.
-void read_sizes(const ConfigObject& json, ModelConfig& config) {
+void read_sizes(const JsonField& json, ModelConfig& config) {
   config.layers = json.get<int64_t>("num_hidden_layers");
   config.width = json.get<int64_t>("hidden_size");
   config.neurons = json.get<int64_t>("intermediate_size");
@@ -137,7 +151,7 @@ void read_sizes(const ConfigObject& json, ModelConfig& config) {
   if (config.architecture == "llama") json.require("mlp_bias", false);
 }
 
-void read_llama(const ConfigObject& json, ModelConfig& config) {
+void read_llama(const JsonField& json, ModelConfig& config) {
   const std::string& name = config.architecture;
   read_sizes(json, config);
   read_activation(json, "hidden_act", config.family.activation);
@@ -159,7 +173,7 @@ void read_llama(const ConfigObject& json, ModelConfig& config) {
 }
 
 // The published files leave out whatever equals a default.
-ConfigObject gemma3_settings(const ConfigObject& json, bool nested) {
+JsonField gemma3_settings(const JsonField& json, bool nested) {
   const Json defaults = {{"vocab_size", 262208},
                          {"hidden_size", 2304},
                          {"intermediate_size", 9216},
@@ -169,20 +183,20 @@ ConfigObject gemma3_settings(const ConfigObject& json, bool nested) {
                          {"head_dim", 256},
                          {"max_position_embeddings", 131072},
                          {"tie_word_embeddings", true}};
-  return (nested ? json.child("text_config") : json).over({defaults, json.origin()});
+  return with_defaults(nested ? json["text_config"] : json, defaults, true);
 }
 
-void read_gemma3(const ConfigObject& json, ModelConfig& config) {
+void read_gemma3(const JsonField& json, ModelConfig& config) {
   read_sizes(json, config);
   read_activation(json, "hidden_activation", config.family.activation);
   config.score_width = json.get<double>("query_pre_attn_scalar", 256);
   read_window(json, 4096, config.window);
   config.window.full_every = json.get<int64_t>("sliding_window_pattern", 6);
   read_layer_types(json, config.window);
-  const ConfigObject ropes = json.child("rope_parameters");
-  config.rope = read_rope(rope_settings(json, ropes.child("full_attention")), json,
+  const JsonField ropes = json["rope_parameters"];
+  config.rope = read_rope(rope_settings(json, ropes["full_attention"]), json,
                           json.get<double>("rope_theta", 1e6), config);
-  config.window_rope = read_rope(ropes.child("sliding_attention"), json,
+  config.window_rope = read_rope(ropes["sliding_attention"], json,
                                  json.get<double>("rope_local_base_freq", 1e4), config);
   // transformers caps no scores in Gemma 3, and no logits beside a vision tower.
   if (config.architecture == "gemma3_text") {
@@ -193,11 +207,11 @@ void read_gemma3(const ConfigObject& json, ModelConfig& config) {
 int64_t four_times(int64_t width) { return 4 * std::clamp<int64_t>(width, 0, 1 << 30); }
 
 // A key that has another name, which comes first.
-int64_t either(const ConfigObject& json, const char* alias, const char* key) {
+int64_t either(const JsonField& json, const char* alias, const char* key) {
   return json.get<int64_t>(json.find<int64_t>(alias) ? alias : key);
 }
 
-void read_falcon(const ConfigObject& json, ModelConfig& config) {
+void read_falcon(const JsonField& json, ModelConfig& config) {
   json.require("alibi", false);
   Family& family = config.family;
   family.qkv_biases = family.output_bias = family.ffn_biases = json.get<bool>("bias", false);
@@ -224,7 +238,7 @@ void read_falcon(const ConfigObject& json, ModelConfig& config) {
   config.rope = read_only_rope(json, config);
 }
 
-void read_gpt2(const ConfigObject& json, ModelConfig& config) {
+void read_gpt2(const JsonField& json, ModelConfig& config) {
   config.layers = either(json, "num_hidden_layers", "n_layer");
   config.width = either(json, "hidden_size", "n_embd");
   config.neurons = json.get<int64_t>("n_inner", four_times(config.width));
@@ -237,7 +251,7 @@ void read_gpt2(const ConfigObject& json, ModelConfig& config) {
   config.scores_shrink_by_layer = json.get<bool>("scale_attn_by_inverse_layer_idx", false);
 }
 
-void read_opt(const ConfigObject& json, ModelConfig& config) {
+void read_opt(const JsonField& json, ModelConfig& config) {
   config.layers = json.get<int64_t>("num_hidden_layers");
   config.width = json.get<int64_t>("hidden_size");
   config.neurons = json.get<int64_t>("ffn_dim");
@@ -295,17 +309,17 @@ Json default_sizes(std::string_view name) {
 
 ModelConfig read_folder_config(const std::filesystem::path& config_json) {
   ModelConfig config{.origin = config_json.string()};
-  const ConfigObject whole(read_json_object(config_json), config.origin);
+  const JsonField whole = JsonField::read(config_json);
   const std::string& name = config.architecture = whole.get<std::string>("model_type");
   config.family = find_family(name, FileFormat::kHuggingFace, config.origin);
-  whole.child("quantization_config").require<std::string>("quant_method", "none");
+  whole["quantization_config"].require<std::string>("quant_method", "none");
   const bool gemma = name.starts_with("gemma3");
-  const ConfigObject json =
-      gemma ? gemma3_settings(whole, name == "gemma3") : whole.with_defaults(default_sizes(name));
-  for (const ConfigObject* level : {&whole, &json}) {
+  const JsonField json = gemma ? gemma3_settings(whole, name == "gemma3")
+                               : with_defaults(whole, default_sizes(name), false);
+  for (const JsonField* level : {&whole, &json}) {
     level->require("is_causal", true);
     level->require("use_bidirectional_attention", false);
-    if (!level->child("per_layer_config").empty()) {
+    if ((*level)["per_layer_config"].size() > 0) {
       bad_input("{}: per_layer_config is not supported", config.origin);
     }
   }

@@ -1,7 +1,7 @@
 #include "gateway/api/service.h"
 
+#include "common/base/bad_field.h"
 #include "common/base/digest.h"
-#include "gateway/engine/bad_field.h"
 
 namespace hearth {
 namespace {

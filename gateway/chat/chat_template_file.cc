@@ -2,8 +2,8 @@
 
 #include "common/base/error.h"
 #include "common/base/json.h"
+#include "common/base/json_field.h"
 #include "gateway/text/folder_spec.h"
-#include "gateway/text/json_field.h"
 #include "gateway/text/text_file.h"
 #include "gateway/text/unicode.h"
 

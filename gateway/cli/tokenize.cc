@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "common/base/json.h"
 #include "gateway/chat/text_model.h"
 #include "gateway/cli/commands.h"
 #include "gateway/hub/hub.h"
@@ -13,7 +14,7 @@ void tokenize_command(const CommonArguments& common, const PromptArguments& prom
   hub.tokenizer_only = true;
   const std::vector<TokenId> ids =
       load_text_model(resolve_model(common.model, hub)).tokenizer.encode(*text, {special, special});
-  print(common.json ? fmt::format("{{\"tokens\":[{}]}}\n", fmt::join(ids, ","))
+  print(common.json ? Json{{"tokens", ids}}.dump() + "\n"
                     : fmt::format("{}\n", fmt::join(ids, " ")));
 }
 

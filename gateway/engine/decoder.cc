@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gateway/engine/bad_field.h"
+#include "common/base/bad_field.h"
 
 namespace hearth {
 namespace {

@@ -1,7 +1,7 @@
 #include "gateway/engine/limits.h"
 
+#include "common/base/bad_field.h"
 #include "common/kernels/layout.h"
-#include "gateway/engine/bad_field.h"
 
 namespace hearth {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <random>
 
-#include "gateway/engine/bad_field.h"
+#include "common/base/bad_field.h"
 #include "gateway/engine/logprobs.h"
 
 namespace hearth {

@@ -4,8 +4,8 @@
 #include <system_error>
 
 #include "common/base/error.h"
+#include "common/base/json_field.h"
 #include "gateway/text/end_tokens.h"
-#include "gateway/text/json_field.h"
 #include "gateway/text/json_tokens.h"
 #include "gateway/text/older_folder.h"
 #include "gateway/text/special_tokens.h"

@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "gateway/text/json_field.h"
+#include "common/base/json_field.h"
 #include "gateway/text/tokenizer_spec.h"
 
 // Tokens as Hugging Face's JSON files list them. What is out of range or in conflict is bad input.

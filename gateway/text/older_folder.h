@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "gateway/text/json_field.h"
+#include "common/base/json_field.h"
 #include "gateway/text/tokenizer_spec.h"
 
 // Folders with no tokenizer.json, whose rules lie in the code of a class of transformers.

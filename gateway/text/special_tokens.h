@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "gateway/text/json_field.h"
+#include "common/base/json_field.h"
 #include "gateway/text/tokenizer_spec.h"
 
 namespace hearth {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gateway/text/json_field.h"
+#include "common/base/json_field.h"
 #include "gateway/text/tokenizer_spec.h"
 
 namespace hearth {

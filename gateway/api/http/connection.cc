@@ -40,7 +40,7 @@ void Connection::stop() {
   forward_trace();
   if (trace_ || phase_ == Phase::kClosed) return close();  // There was no drain to end the trace.
   if (phase_ == Phase::kGenerating || in_request()) {
-    reply(error_reply(Error(ErrorCode::kUnavailable, "the server is stopping")));
+    refuse(Error(ErrorCode::kUnavailable, "the server is stopping"));
   }
   if (phase_ == Phase::kHead) hang_up();
   transport_->set_alarm(kMoment, [self = shared_from_this()] { self->close(); });
@@ -85,7 +85,7 @@ void Connection::parse() {
     if (phase_ == Phase::kHead && reader_->read_head(input_)) on_head();
     if (phase_ == Phase::kBody) on_body(reader_->read_body(input_));
   } catch (const std::exception& error) {
-    reply(error_reply(error));
+    refuse(error);
   }
 }
 
@@ -131,21 +131,20 @@ void Connection::begin_answer() {
                  admission = admission_, peer = peer_] {
     if (weak.expired()) return;
     std::shared_ptr<Answer> answer;
-    std::optional<Reply> refusal;
+    std::exception_ptr refusal;
     try {
-      OpenAiRequest request =
-          parse_openai_request(admission.endpoint, body->text, shared.service.model().sampling);
-      request.query.key = admission.key;
-      request.query.host = peer;
-      request.query.options.hooks.is_gone = [weak] { return weak.expired(); };
-      request.query.options.hooks.wake = [&shared, weak] {
+      Query query;
+      query.key = admission.key;
+      query.host = peer;
+      query.options.hooks.is_gone = [weak] { return weak.expired(); };
+      query.options.hooks.wake = [&shared, weak] {
         shared.on_io_thread([weak] {
           if (const auto self = weak.lock()) self->forward_answer();
         });
       };
-      answer = std::make_shared<Answer>(shared.service, std::move(request));
-    } catch (const std::exception& error) {
-      refusal = error_reply(error);
+      answer = admission.dialect->begin(shared.service, parse_body(body->text), std::move(query));
+    } catch (const std::exception&) {
+      refusal = std::current_exception();
     }
     shared.on_io_thread([weak, answer = std::move(answer), refusal]() mutable {
       if (const auto self = weak.lock()) self->on_begun(std::move(answer), refusal);
@@ -153,9 +152,13 @@ void Connection::begin_answer() {
   });
 }
 
-void Connection::on_begun(std::shared_ptr<Answer> answer, const std::optional<Reply>& refusal) {
+void Connection::on_begun(std::shared_ptr<Answer> answer, const std::exception_ptr& refusal) {
   if (phase_ != Phase::kGenerating) return;
-  if (refusal) return reply(*refusal);
+  try {
+    if (refusal) std::rethrow_exception(refusal);
+  } catch (const std::exception& error) {
+    return refuse(error);
+  }
   answer_ = std::move(answer);
   if (writing_.empty()) await_news();
   forward_answer();
@@ -184,7 +187,7 @@ void Connection::forward_answer() {
       send_piece(kEvents, *news, last);
     }
   } catch (const std::exception& error) {
-    reply(error_reply(error));
+    refuse(error);
   }
 }
 
@@ -215,6 +218,8 @@ void Connection::send_piece(std::string_view media_type, std::string_view piece,
       std::exchange(streaming_, true) ? "" : frame_stream_start(media_type, head_);
   send(start + frame_piece(piece, last, head_));
 }
+
+void Connection::refuse(const std::exception& error) { reply(error_reply(error, head_)); }
 
 void Connection::reply(const Reply& reply) {
   if (!streaming_) decide_keep_alive();
@@ -274,8 +279,8 @@ void Connection::allow_time() {
 
 void Connection::on_timeout() {
   if (!in_request()) return phase_ == Phase::kHead ? hang_up() : close();
-  reply(error_reply(Refusal(408, fmt::format("the request stalled for {} seconds",
-                                             shared_.service.limits().patience.count()))));
+  refuse(Refusal(408, fmt::format("the request stalled for {} seconds",
+                                  shared_.service.limits().patience.count())));
 }
 
 bool Connection::in_request() const {

@@ -11,7 +11,7 @@
 #include <span>
 #include <string>
 
-#include "gateway/api/http/answer.h"
+#include "gateway/api/http/dialects/dialect.h"
 #include "gateway/api/http/request_reader.h"
 #include "gateway/api/http/routes.h"
 
@@ -46,12 +46,13 @@ struct SharedState {
   Executor for_large_requests;  // Apart, so that they hold up no small one.
   size_t max_connections = 0;
   const std::time_t started = std::time(nullptr);
-  std::set<std::shared_ptr<Connection>> connections;  // These two belong to the I/O thread.
-  size_t admitted = 0;
+  // Only the I/O thread touches the rest.
+  std::set<std::shared_ptr<Connection>> connections;
+  size_t admitted = 0;  // How many of them are within the limit.
 };
 
 // Answers one client's requests in turn. A read is always pending, which is how it learns at once
-// that the client has gone. It belongs to the I/O thread, and to the shared until it closes.
+// that the client has gone. It belongs to the I/O thread, and SharedState keeps it until it closes.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(SharedState& shared, std::unique_ptr<Transport> transport, std::string peer);
@@ -80,11 +81,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void on_head();
   void on_body(bool complete);
   void begin_answer();
-  void on_begun(std::shared_ptr<Answer> answer, const std::optional<Reply>& refusal);
+  void on_begun(std::shared_ptr<Answer> answer, const std::exception_ptr& refusal);
   void forward_answer();
   void await_news();
   void forward_trace();
   void send_piece(std::string_view media_type, std::string_view piece, bool last);
+  void refuse(const std::exception& error);
   void reply(const Reply& reply);
   void decide_keep_alive();
   void send(std::string_view bytes);

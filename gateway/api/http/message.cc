@@ -1,8 +1,7 @@
 #include "gateway/api/http/message.h"
 
-#include "common/base/json.h"
+#include "common/base/bad_field.h"
 #include "common/base/log.h"
-#include "gateway/engine/bad_field.h"
 
 namespace hearth::http {
 namespace {
@@ -46,31 +45,21 @@ std::string_view connection_header(const RequestHead& request) {
 
 }  // namespace
 
-Reply error_reply(const std::exception& exception) {
+Failure Failure::of(const std::exception& exception) {
   const Error error = to_error(exception);
-  Reply reply{.status = status_of(error.code())};
-  std::string message = error.what();
+  Failure failure{.status = status_of(error.code()), .message = error.what()};
   if (const auto* refusal = dynamic_cast<const Refusal*>(&exception)) {
-    reply = {.status = refusal->status(), .headers = refusal->headers()};
-    message = printable(refusal->what());
+    failure = {refusal->status(), refusal->headers(), printable(refusal->what())};
   }
   // Only the status, since a message may quote the prompt.
-  log::debug("an HTTP request failed with status {}", reply.status);
-  if (reply.status == 429 || reply.status == 503) reply.headers += "Retry-After: 1\r\n";
-  const std::string_view type = reply.status >= 500   ? "server_error"
-                                : reply.status == 429 ? "rate_limit_error"
-                                                      : "invalid_request_error";
-  const auto* blamed = dynamic_cast<const BadField*>(&exception);
-  const std::string param = blamed != nullptr ? json_string(blamed->field()) : "null";
-  const bool has_cause = blamed != nullptr && !blamed->cause().empty();
-  reply.body = fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":"{}"}}}})",
-                           json_string(message), type, param,
-                           has_cause ? blamed->cause() : names_of(reply.status).code);
-  return reply;
-}
-
-std::string json_string(std::string_view text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+  log::debug("an HTTP request failed with status {}", failure.status);
+  if (failure.status == 429 || failure.status == 503) failure.headers += "Retry-After: 1\r\n";
+  failure.code = names_of(failure.status).code;
+  if (const auto* blamed = dynamic_cast<const BadField*>(&exception)) {
+    failure.field = blamed->field();
+    if (!blamed->cause().empty()) failure.code = blamed->cause();
+  }
+  return failure;
 }
 
 std::string frame_reply(const Reply& reply, const RequestHead& request) {

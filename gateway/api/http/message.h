@@ -45,11 +45,16 @@ struct Reply {
   std::string_view media_type = kJson;
 };
 
-// In OpenAI's shape.
-Reply error_reply(const std::exception& exception);
+// Why a request has failed, for a dialect to write.
+struct Failure {
+  int status = 500;
+  std::string headers;  // Further ones, each with its line end.
+  std::string message;
+  std::string_view code;             // A literal, for programs to match.
+  std::optional<std::string> field;  // Of the request, if one is to blame.
 
-// A JSON string. Bytes that are not UTF-8 become U+FFFD.
-std::string json_string(std::string_view text);
+  static Failure of(const std::exception& exception);
+};
 
 // The rest gives bytes to send.
 std::string frame_reply(const Reply& reply, const RequestHead& request);

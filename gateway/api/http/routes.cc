@@ -51,10 +51,12 @@ std::string without_percent_escapes(std::string_view text) {
   return plain;
 }
 
-std::string model_card(std::string_view name, size_t context, std::time_t started) {
-  return fmt::format(
-      R"({{"id":{},"object":"model","created":{},"owned_by":"hearth","max_model_len":{}}})",
-      json_string(name), started, context);
+ReplyJson model_card(std::string_view name, size_t context, std::time_t started) {
+  return {{"id", name},
+          {"object", "model"},
+          {"created", started},
+          {"owned_by", "hearth"},
+          {"max_model_len", context}};
 }
 
 Reply answer_monitor(const Service& service, const RequestHead& head) {
@@ -66,7 +68,7 @@ Reply answer_monitor(const Service& service, const RequestHead& head) {
     fail(ErrorCode::kUnavailable,
          "not ready: the model is loading, a worker is restarting or the server is stopping");
   }
-  return {.body = R"({"status":"ok"})"};
+  return {.body = write_body({{"status", "ok"}})};
 }
 
 TraceOrder read_trace_order(const RequestHead& head) {
@@ -96,28 +98,29 @@ Route route(const Service& service, const RequestHead& head, std::time_t started
 
   const size_t key = authenticate(service.access().keys, head);
   if (head.path == "/trace") return read_trace_order(head);
-  const bool chat = head.path == "/v1/chat/completions";
-  if (chat || head.path == "/v1/completions") {
+  if (const Dialect* dialect = find_dialect(head.path)) {
     require_method(head, "POST");
-    return Admission{chat ? Endpoint::kChat : Endpoint::kCompletions, key};
+    return Admission{dialect, key};
   }
 
   constexpr std::string_view kOneModel = "/v1/models/";
   const bool lists = head.path == "/v1/models" || head.path == kOneModel;
   if (!lists && !head.path.starts_with(kOneModel)) {
-    throw Refusal(404, fmt::format("there is no {:.80}; this server has /v1/chat/completions, "
-                                   "/v1/completions, /v1/models, /health, /metrics and /trace",
-                                   head.path));
+    throw Refusal(
+        404, fmt::format(
+                 "there is no {:.80}; this server has {}, /v1/models, /health, /metrics and /trace",
+                 head.path, dialect_paths()));
   }
   require_method(head, "GET");
   const ServedModel& model = service.model();
-  const std::string card = model_card(model.name, model.loaded.plan().limits.context, started);
-  if (lists) return Reply{.body = fmt::format(R"({{"object":"list","data":[{}]}})", card)};
+  const ReplyJson card = model_card(model.name, model.loaded.plan().limits.context, started);
+  if (lists)
+    return Reply{.body = write_body({{"object", "list"}, {"data", ReplyJson::array({card})}})};
   const std::string id = without_percent_escapes(head.path.substr(kOneModel.size()));
   if (id != model.name) {
     throw Refusal(404, fmt::format("there is no model '{:.80}'; /v1/models names the one", id));
   }
-  return Reply{.body = card};
+  return Reply{.body = write_body(card)};
 }
 
 }  // namespace hearth::http

@@ -3,15 +3,15 @@
 #include <ctime>
 #include <variant>
 
+#include "gateway/api/http/dialects/dialect.h"
 #include "gateway/api/http/message.h"
-#include "gateway/api/http/openai_request.h"
 #include "gateway/api/service.h"
 
 namespace hearth::http {
 
 // A request that may generate, once its body has come.
 struct Admission {
-  Endpoint endpoint = Endpoint::kChat;
+  const Dialect* dialect = nullptr;
   size_t key = 0;
 };
 

@@ -7,10 +7,10 @@
 
 namespace hearth {
 
-// Bad input that one field of a request is to blame for.
+// Bad input that one field of a request or a file is to blame for.
 class BadField : public Error {
  public:
-  // `cause` is a literal: a name for programs to match, as in OpenAI's errors, or empty.
+  // `cause` is a literal: an error code for programs to match, or empty.
   BadField(std::string_view field, std::string_view message, std::string_view cause = {})
       : Error(ErrorCode::kBadInput, message), field_(printable(field)), cause_(cause) {}
 

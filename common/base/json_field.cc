@@ -1,45 +1,62 @@
-#include "gateway/text/json_field.h"
+#include "common/base/json_field.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <system_error>
+#include <unordered_set>
 #include <utility>
+#include <vector>
 
-#include "common/base/error.h"
+#include "common/base/bad_field.h"
 #include "common/base/json.h"
 
 namespace hearth {
 
 struct JsonField::Document {
-  Document(const std::filesystem::path& path, Json content)
-      : name(path.string()), root(std::move(content)) {}
+  Document(std::string file_name, Json content)
+      : name(std::move(file_name)), root(std::move(content)) {}
+
+  bool is_request() const { return name.empty(); }
 
   std::string name;
   Json root;
+  mutable std::unordered_set<const Json*> asked_for;  // Only in a request.
 };
 
 JsonField::JsonField(std::shared_ptr<const Document> document, const Json* value, std::string place)
     : document_(std::move(document)), value_(value), place_(std::move(place)) {}
 
-JsonField JsonField::parse(std::string_view text, const std::filesystem::path& path) {
-  const auto document =
-      std::make_shared<const Document>(path, parse_json_file(text, path.native()));
+JsonField JsonField::of_file(Json root, std::string name) {
+  const auto document = std::make_shared<const Document>(std::move(name), std::move(root));
   return {document, &document->root, ""};
 }
 
+JsonField JsonField::of_request(Json root) { return of_file(std::move(root), ""); }
+
+JsonField JsonField::parse(std::string_view text, const std::filesystem::path& path) {
+  return of_file(parse_json_file(text, path.native()), path);
+}
+
 JsonField JsonField::read(const std::filesystem::path& path) {
-  const auto document = std::make_shared<const Document>(path, read_json_object(path));
-  return {document, &document->root, ""};
+  return of_file(read_json_object(path), path);
 }
 
 JsonField JsonField::read_if_present(const std::filesystem::path& path) {
   // A dangling link counts as present, so that a broken download is reported.
   std::error_code ignored;
   if (exists(symlink_status(path, ignored))) return read(path);
-  return {std::make_shared<const Document>(path, Json()), nullptr, ""};
+  return of_file(Json(), path);
 }
 
+const std::string& JsonField::file_name() const { return document_->name; }
+
+const Json& JsonField::json() const {
+  static const Json kNull;
+  return value_ != nullptr ? *value_ : kNull;
+}
+
+bool JsonField::is_null() const { return value_ != nullptr && value_->is_null(); }
 bool JsonField::present() const { return value_ != nullptr && !value_->is_null(); }
 bool JsonField::is_text() const { return present() && value_->is_string(); }
 bool JsonField::is_list() const { return present() && value_->is_array(); }
@@ -47,6 +64,7 @@ bool JsonField::is_object() const { return present() && value_->is_object(); }
 size_t JsonField::size() const { return present() ? value_->size() : 0; }
 
 JsonField JsonField::member(std::string_view key, const Json* value) const {
+  if (document_->is_request()) document_->asked_for.insert(value);
   std::string place = place_;
   place.append(place.empty() ? "" : ".").append(key.substr(0, 80));
   return {document_, value, std::move(place)};
@@ -71,10 +89,9 @@ const std::string& JsonField::text() const {
 }
 
 int64_t JsonField::integer() const {
-  if (present() && value_->is_number_float()) {  // Tools that know only doubles write 30.0.
-    constexpr double kLargestExact = 0x1p53;
+  if (present() && value_->is_number_float() && !document_->is_request()) {
     const auto real = value_->get<double>();
-    if (std::abs(real) <= kLargestExact && real == std::trunc(real)) {
+    if (std::abs(real) < 0x1p63 && real == std::trunc(real)) {
       return static_cast<int64_t>(real);
     }
   }
@@ -85,10 +102,43 @@ int64_t JsonField::integer() const {
 
 bool JsonField::flag_or(bool fallback) const {
   if (!present()) return fallback;
-  if (*value_ == 0 || *value_ == 1) return *value_ == 1;  // Python takes these for flags.
+  if (!document_->is_request() && (*value_ == 0 || *value_ == 1)) return *value_ == 1;
   if (!value_->is_boolean()) reject("must be true or false");
   return value_->get<bool>();
 }
+
+template <typename T>
+T JsonField::as() const {
+  if (!present()) reject("is missing");
+  if constexpr (std::is_same_v<T, bool>) {
+    return flag_or(false);
+  } else if constexpr (std::is_integral_v<T>) {
+    if (value_->is_number_unsigned() && !std::in_range<T>(exact_size(*value_)))
+      reject("is out of range");
+    return integer();
+  } else if constexpr (std::is_floating_point_v<T>) {
+    if (!value_->is_number()) reject("must be a number");
+    const auto real = value_->get<double>();
+    if (std::isfinite(real) && std::abs(real) > std::numeric_limits<T>::max())
+      reject("is out of range");
+    return static_cast<T>(real);
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return text();
+  } else {
+    T items;
+    for_each_item(
+        [&](const JsonField& item) { items.push_back(item.as<typename T::value_type>()); });
+    return items;
+  }
+}
+
+template bool JsonField::as() const;
+template int64_t JsonField::as() const;
+template float JsonField::as() const;
+template double JsonField::as() const;
+template std::string JsonField::as() const;
+template std::vector<float> JsonField::as() const;
+template std::vector<std::string> JsonField::as() const;
 
 bool JsonField::is_zero_or_empty() const {
   if (is_text()) return text().empty();
@@ -109,14 +159,23 @@ void JsonField::for_each_member(
   }
 }
 
+void JsonField::refuse_unread() const {
+  if (!is_object()) return;
+  for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
+    if (!value.is_null() && !document_->asked_for.contains(&value))
+      member(key, &value).reject("is not supported");
+  }
+}
+
 void JsonField::reject(std::string_view complaint) const {
+  if (document_->is_request()) bad_field(place_, "{} {}", place_, complaint);
   if (place_.empty()) bad_input("{} {}", document_->name, complaint);
-  bad_input("{}: {} {}", document_->name, place_, complaint);
+  bad_field(place_, "{}: {} {}", document_->name, place_, complaint);
 }
 
 void JsonField::unsupported() const {
   if (!present()) reject("is missing");
-  reject(fmt::format("= {:.80} is not supported", value_->dump()));
+  reject(fmt::format("= {:.80} is not supported", value_->dump(-1, ' ', true)));
 }
 
 }  // namespace hearth
