@@ -15,7 +15,8 @@
 // What a Device computes. Pointers are device addresses, and activations are [tokens][width].
 namespace hearth {
 
-// As in NormSpec. With no gain it only copies. Without `rows`, `out` may be `in`.
+// A LayerNorm, or with no bias an RMS norm. With no gain it only copies. Without `rows`, `out` may
+// be `in`.
 struct NormOp {
   const float* in = nullptr;
   const uint32_t* rows = nullptr;  // Which tokens of `in` to take; null for the first ones.
@@ -65,14 +66,14 @@ struct AttentionOp {
   const TokenPlace* places = nullptr;
   const uint32_t* pages = nullptr;
   const float* rotations = nullptr;  // [tokens][head_width / 2][cosine, sine]
-  float* queries = nullptr;          // These two may be overwritten.
-  float* keys = nullptr;
+  float* queries = nullptr;          // May be overwritten.
+  float* keys = nullptr;             // May be overwritten.
   const float* values = nullptr;
-  std::byte* cache = nullptr;  // [pages][kv_heads], each as in KvLayout.
+  std::byte* cache = nullptr;  // [pages][kv_heads], each a KvLayout.
   float* out = nullptr;
-  size_t unpaired = 0;  // A head's last components, which pair with their neighbours regardless.
-  size_t window = 0;    // These two as in AttentionSpec.
-  float score_factor = 1;
+  size_t unpaired = 0;     // A head's last components, which pair with their neighbours regardless.
+  size_t window = 0;       // The most positions that a token sees, itself included; 0 for all.
+  float score_factor = 1;  // Beside 1 / sqrt(head_width).
   KvType kv_type = KvType::kF16;
 
   KvLayout layout() const { return {kv_type, shape.head_width}; }

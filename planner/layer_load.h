@@ -11,13 +11,13 @@
 // that are picked here and there count for more than their size.
 namespace hearth {
 
-// Shares of the rows of each matrix, as in Thresholding.
+// Shares of the rows of each matrix. Of gate and up, the one that is computed first leads.
 struct RowShares {
   double lead = 1;
   double follower = 1;
   double down = 1;
 
-  // From the shares of neurons that are selected and that fire, as in NeuronRates.
+  // From the shares of neurons that are selected and that fire.
   static RowShares of(Selector selector, double selected, double fired);
 };
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-// Sets of CPUs, by the kernel's numbers and ascending. `root` stands for "/", as in resources.h.
+// Sets of CPUs, by the kernel's numbers and ascending. Tests give a `root` other than "/".
 namespace hearth {
 
 using CpuSet = std::vector<int>;

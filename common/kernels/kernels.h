@@ -34,7 +34,7 @@ struct DownList {
 
   std::span<const uint32_t> neurons;
   const float* values = nullptr;  // For a matrix that takes floats.
-  const int8_t* codes = nullptr;  // These two for any other.
+  const int8_t* codes = nullptr;  // For any other, with `groups`.
   std::span<const Group> groups;  // At most DownBlock::kMaxGroups.
 };
 
@@ -106,8 +106,8 @@ struct Kernels {
   // Reads memory as fast as it can, to measure bandwidth. `bytes` is a multiple of 256.
   uint64_t (*read_memory)(const std::byte* data, size_t bytes);
 
-  // These three round inputs to codes in [-127, 127], with the same bits in every set. If a value
-  // is NaN or infinite, so is its group's scale.
+  // The makers below round inputs to codes in [-127, 127], with the same bits in every set. If a
+  // value is NaN or infinite, so is its group's scale.
 
   // Of one token.
   void (*make_tiles)(std::span<const float> values, InputTile* tiles);

@@ -25,7 +25,7 @@ struct Family {
   RopePairs rope_pairs = RopePairs::kHalves;
   Activation activation;
   size_t first_position = 0;      // The row of `positions` for position 0.
-  float gain_offset = 0;          // As in NormSpec.
+  float gain_offset = 0;          // Added to each norm's stored gain.
   bool scaled_embedding = false;  // By the square root of its width.
   bool norm_biases = false;
   // A bias that these allow and that the file lacks is zero.

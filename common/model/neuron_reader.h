@@ -41,9 +41,10 @@ class NeuronReader {
 
   std::vector<float> floats(NeuronPart part, size_t first, size_t count);
 
-  // These two are for a matrix, and the first for one that is not loaded as floats.
+  // For a matrix that is not loaded as floats.
   NeuronCodes codes(NeuronPart part, size_t first, size_t count);
-  // Valid until the next call. Unless has_blocks_by_neuron(), this counts the matrix's own rows.
+  // For a matrix, and valid until the next call. Unless has_blocks_by_neuron(), this counts the
+  // matrix's own rows.
   std::span<const std::byte> blocks(NeuronPart part, size_t first, size_t count);
 
  private:

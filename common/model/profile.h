@@ -33,7 +33,7 @@ constexpr const QualityInfo& info(Quality quality) {
 enum class Selector : uint32_t {
   kAll = 0,
   kPredictor = 1,  // The neurons whose score is above the threshold.
-  kThreshold = 2,  // As in Thresholding.
+  kThreshold = 2,  // A neuron goes on if its first product, weighted, reaches a threshold.
 };
 
 // How a layer picks a token's neurons.
@@ -80,10 +80,11 @@ struct NeuronRates {
 };
 
 struct Mode {
-  std::vector<LayerChoice> choices;  // These three have an entry per layer, if measured.
-  std::vector<NeuronRates> rates;
-  std::vector<double> recalls;  // Of the active neurons, by a predictor; else 1.
-  double mean_kl = 0;           // On held-out text.
+  std::vector<LayerChoice> choices;  // One per layer.
+  std::vector<NeuronRates> rates;    // One per layer, or none if they were not measured.
+  std::vector<double>
+      recalls;         // Per layer, the share of active neurons that its predictor finds, or 1.
+  double mean_kl = 0;  // On held-out text.
 };
 
 // The first tokens of a sequence run every neuron: attention leans on them, and their activations

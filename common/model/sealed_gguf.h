@@ -20,7 +20,7 @@ class SealedGgufWriter {
   void add_key(std::string_view key, int64_t value);
   void add_key(std::string_view key, double value);
 
-  // These two add nothing for an empty tensor. The first is copied from its file by write().
+  // An empty tensor adds nothing. A Tensor is copied from its file by write().
   void add_tensor(std::string name, const Tensor& tensor);
   void add_tensor(std::string name, WeightType type, size_t rows, std::span<const float> values);
 

@@ -24,9 +24,9 @@ class BlockedFfn {
 
   const Kernels& kernels_;
   ThreadPool& pool_;
-  std::vector<float> products_;  // [threads][lead, follower][tokens][kGroup]
-  std::vector<float> values_;    // These two as in DownBlock.
-  std::vector<GroupInput> group_inputs_;
+  std::vector<float> products_;           // [threads][lead, follower][tokens][kGroup]
+  std::vector<float> values_;             // Activations, for a `down` that takes floats.
+  std::vector<GroupInput> group_inputs_;  // Rounded activations, for any other.
   std::vector<FfnStats> group_stats_;
 };
 

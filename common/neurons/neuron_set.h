@@ -15,9 +15,9 @@ class WeightMemory;
 // What a set has beside its matrices, with an entry per neuron. Any of them may be null.
 struct NeuronVectors {
   const float* bias = nullptr;
-  const float* lead_weights = nullptr;  // These three as in Thresholding.
-  const float* down_weights = nullptr;
-  bool up_leads = false;
+  const float* lead_weights = nullptr;  // Weighs the first product against a threshold.
+  const float* down_weights = nullptr;  // Weighs the activation against it.
+  bool up_leads = false;                // The first product is that of `up`, and not of the gate.
 
   NeuronVectors from_neuron(size_t first) const;
 };

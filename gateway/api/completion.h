@@ -10,7 +10,7 @@
 
 namespace hearth {
 
-// As in inference.proto.
+// What a caller asks of one generation. inference.proto documents each field.
 struct CompletionOptions {
   static constexpr size_t kMaxStops = 64;  // Strings, and as many ids.
   static constexpr size_t kMaxStopBytes = 1024;
@@ -39,11 +39,11 @@ struct CompletionOptions {
 class Completion {
  public:
   struct Delta {
-    std::string text;  // These two are whole characters, so they may lag behind `tokens`.
-    std::string reasoning;
+    std::string text;       // Whole characters, so it may lag behind `tokens`.
+    std::string reasoning;  // The model's thoughts, in whole characters too.
     std::vector<TokenId> tokens;
-    std::vector<TokenLogprobs> logprobs;  // These two as in Generation::Update.
-    std::vector<TokenLogprobs> prompt_logprobs;
+    std::vector<TokenLogprobs> logprobs;         // One for each of `tokens`, if asked for.
+    std::vector<TokenLogprobs> prompt_logprobs;  // For the prompt's next tokens, if asked for.
     std::optional<FinishReason> finish;
 
     bool empty() const { return tokens.empty() && prompt_logprobs.empty() && !finish; }

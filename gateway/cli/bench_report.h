@@ -14,7 +14,7 @@ struct BenchReport {
   BenchResult result;
   double ram_bandwidth = 0;
   std::optional<Side> only;
-  double difference = 0;  // As in CpuPlayback.
+  double difference = 0;  // Of a replayed CPU worker's answers from the recorded ones.
 
   std::string json() const;
   std::string text() const;

@@ -17,7 +17,7 @@ namespace hearth {
 struct CommonArguments {
   std::string model;                         // As typed: a path or a hub name.
   std::optional<std::string> chat_template;  // The name of a file.
-  std::optional<std::string> trace;          // Likewise.
+  std::optional<std::string> trace;          // The name of a file.
   LoadOptions load;
   ProfileRequest profile;
   SamplingFlags sampling;

@@ -21,7 +21,7 @@ class TraceFile {
  private:
   void keep_writing(const std::stop_token& stop);
 
-  std::mutex mutex_;  // Guards the next three.
+  std::mutex mutex_;  // Guards the capture, the file and the failure.
   std::optional<Tracer::Capture> capture_;
   std::optional<AtomicFile> file_;
   std::optional<Error> failure_;

@@ -21,10 +21,10 @@ struct EngineStats : Scheduler::State {
     uint64_t tokens = 0;
     double seconds = 0;
     uint64_t bytes_read = 0;
-    uint64_t vram_bytes_read = 0;  // These two are parts of them.
-    uint64_t ffn_bytes_read = 0;
-    std::vector<WorkerWork> workers;  // As in StepResult. Empty before the first step.
-    uint64_t hot_fired = 0;           // As FfnStats::neurons_fired.
+    uint64_t vram_bytes_read = 0;     // The part of them that came from VRAM.
+    uint64_t ffn_bytes_read = 0;      // The part that FFNs and predictors read.
+    std::vector<WorkerWork> workers;  // The GPU worker, then each CPU worker. None at first.
+    uint64_t hot_fired = 0;           // Hot neurons whose activation was not 0.
     uint64_t cold_fired = 0;
 
     double tokens_per_second() const { return tokens > 0 ? tokens / seconds : 0; }
@@ -50,7 +50,7 @@ class Engine {
     size_t restart_attempts = 0;  // After each failure, before it gives up.
     bool no_skip = false;
     Scheduler::Policy policy;
-    std::vector<LayerChoice> choices;  // As in Step.
+    std::vector<LayerChoice> choices;  // One per layer, or none for `exact`.
   };
 
   // Starts workers. It should throw soon after the token asks it to stop.

@@ -28,9 +28,9 @@ struct Request {
   SamplingOptions sampling;
   // Called on the engine's thread. An end token is not returned. If empty, no token ends it.
   std::function<bool(int32_t)> is_end;
-  std::optional<size_t> logprobs;  // For these two, how many of the likeliest tokens to list.
-  std::optional<size_t> prompt_logprobs;
-  std::string client;  // Waiting requests take turns by this.
+  std::optional<size_t> logprobs;  // How many of the likeliest tokens to list with each new one.
+  std::optional<size_t> prompt_logprobs;  // How many to list with each of the prompt's.
+  std::string client;                     // Waiting requests take turns by this.
   CallerHooks hooks;
   size_t tenant = 0;          // Within a round, clients take turns by this.
   uint64_t prefix_scope = 0;  // Requests share prefixes only within one. It is below 2^63.
@@ -40,10 +40,10 @@ enum class FinishReason { kStop, kLength };
 
 // What a request has cost so far.
 struct RequestCost {
-  size_t cached_tokens = 0;  // Of the prompt, in whole pages that were not computed again.
-  double queue_seconds = 0;  // These three follow each other.
-  double prefill_seconds = 0;
-  double decode_seconds = 0;
+  size_t cached_tokens = 0;    // Of the prompt, in whole pages that were not computed again.
+  double queue_seconds = 0;    // From its arrival until its first step.
+  double prefill_seconds = 0;  // From then until its prompt is computed.
+  double decode_seconds = 0;   // From then on.
 };
 
 // Carries a request's tokens from the engine to its caller. The engine never waits for the

@@ -14,7 +14,7 @@ namespace hearth {
 // Clients of other local servers ask for a random seed with -1.
 inline constexpr uint64_t kRandomSeed = UINT64_MAX;
 
-// As in inference.proto, which also gives their order and their ranges.
+// How a token is drawn. inference.proto gives each field's meaning, order and range.
 struct SamplingOptions {
   float temperature = 0.7F;  // 0 is greedy.
   size_t top_k = 40;         // 0 keeps all.

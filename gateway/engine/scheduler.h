@@ -30,12 +30,12 @@ class Scheduler {
   struct State {
     size_t running = 0;
     size_t waiting = 0;
-    size_t kv_pages = 0;  // These three as in KvPages.
-    size_t used_kv_pages = 0;
-    size_t cached_kv_pages = 0;
-    uint64_t started_prompt_tokens = 0;  // These three are totals. A prompt counts once,
-    uint64_t cached_tokens = 0;          // and so does the part of it that was in the cache.
-    uint64_t preemptions = 0;
+    size_t kv_pages = 0;                 // In all.
+    size_t used_kv_pages = 0;            // By running sequences.
+    size_t cached_kv_pages = 0;          // Kept only for their prefixes.
+    uint64_t started_prompt_tokens = 0;  // A total, in which each prompt counts once.
+    uint64_t cached_tokens = 0;          // The part of that total that was in the cache.
+    uint64_t preemptions = 0;            // A total.
   };
 
   explicit Scheduler(const EngineLimits& limits) : Scheduler(limits, Policy()) {}

@@ -28,7 +28,8 @@ class RepoCache {
   // Failing that: the files that are there, and the tokenizer's unless known not to exist.
   Listing guessed_listing(const std::string& commit) const;
 
-  // These two give up quietly: a read-only cache that holds the model is good enough.
+  // Writing a listing or `main` fails quietly: a read-only cache that holds the model is good
+  // enough.
   void save_listing(const std::string& commit, const Listing& listing) const;
   void set_main(const std::string& commit) const;
 

@@ -18,7 +18,7 @@ struct Card {
   std::string name;
   size_t free_bytes = 0;
   size_t total_bytes = 0;
-  double speed = 0;  // As in Speeds.
+  double speed = 0;  // Bytes of weights per second, in the kernels.
 
   static Card of(const KnownCard& known);
 };
@@ -27,7 +27,7 @@ struct Card {
 struct Hardware {
   std::optional<Card> card;         // Absent if CUDA is not to be used.
   std::vector<bool> lend;           // For each CPU worker, whether it can.
-  std::optional<double> cpu_speed;  // As in Speeds. If absent, it is measured when it matters.
+  std::optional<double> cpu_speed;  // Bytes per second. If absent, it is measured when it matters.
   std::vector<double> cpu_shares;   // As their speeds suggest. If empty, equal.
 };
 
@@ -40,7 +40,7 @@ struct Plan {
   EngineLimits limits;
   Card card;  // Nameless if everything runs on `host`.
   DeviceSplit split;
-  size_t ram_bytes = 0;  // As in SplitPlanner.
+  size_t ram_bytes = 0;  // For the weights, predictors and KV cache that are not on the GPU.
   Placement placement;
   std::vector<Piece> pieces;
   LinkShape link;
@@ -52,7 +52,7 @@ struct Plan {
   size_t hot_neurons() const { return split.hot_neurons(); }
   size_t cold_neurons() const { return model.neurons() - hot_neurons(); }
 
-  // As in Step.
+  // One per layer, or none for `exact`.
   std::span<const LayerChoice> choices() const;
 
   ColdLoad cold_load(size_t worker) const;

@@ -10,7 +10,7 @@
 // Where profiles are kept, and how a model finds its own.
 namespace hearth {
 
-// As compute_fingerprint(), but remembered in the cache until one of the model's files changes.
+// The hash of the weights. It is remembered in the cache until one of the model's files changes.
 std::string find_fingerprint(const Model& model, size_t threads, const std::stop_token& stop = {});
 
 // Where `hearth prepare` puts this model's profile. Bad input if there is no cache folder.

@@ -14,7 +14,7 @@ inline constexpr std::string_view kPunctuation = R"([\p{P}$+<=>^`|~])";
 
 // The rules of a model's tokenizer.json, for files that only name them.
 struct PreTokenizer {
-  std::vector<std::string_view> names;  // As in GGUF's tokenizer.ggml.pre.
+  std::vector<std::string_view> names;  // The values of GGUF's tokenizer.ggml.pre.
   std::vector<std::string> patterns;
   bool nfc = false;
   bool prefers_whole_words = false;

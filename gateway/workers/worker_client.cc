@@ -115,7 +115,7 @@ struct WorkerClient::State {
   std::shared_ptr<grpc::Channel> channel;
   v1::CpuWorker::Stub cpu;
   v1::GpuWorker::Stub gpu;
-  std::mutex mutex;  // Guards the next two.
+  std::mutex mutex;  // Guards `calls` and `cancelled`.
   std::list<grpc::ClientContext> calls;
   bool cancelled = false;
   bool fetches = false;  // What describe() has found.

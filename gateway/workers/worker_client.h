@@ -35,7 +35,7 @@ class WorkerClient final : public ColdBackend {
   // Waits until the worker listens. Throws if it speaks another version of the protocol.
   Description describe();
 
-  // These three are for the GPU worker.
+  // The GPU worker's calls.
   CardAnswer open_card(size_t probe_bytes);
   void diagnose(bool with_cuda, size_t threads, Report report);
   void load_gpu(const Plan& plan, FunctionRef<void()> progress);

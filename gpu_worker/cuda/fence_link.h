@@ -17,8 +17,9 @@ class FenceLink {
  public:
   virtual ~FenceLink() = default;
 
-  // These two as in Device, on one stream.
+  // Hands an FFN's input to a CPU worker, and then sets `ready`.
   virtual void publish(cudaStream_t stream, const PublishOp& op, Fence& ready) = 0;
+  // Waits for `ready`, then adds the values in shared memory to `sums`.
   virtual void merge(cudaStream_t stream, const Fence& ready, std::span<const float> shared,
                      float* sums) = 0;
 

@@ -10,7 +10,7 @@
 namespace hearth {
 namespace {
 
-// As AttentionOp::pair(), in loops that vectorize.
+// Turns the pairs of one head, in loops that vectorize.
 void rotate_head(const AttentionOp& op, float* head, const float* __restrict rotations) {
   const auto turn = [&](size_t i, float& x, float& y) {
     const float cosine = rotations[2 * i];

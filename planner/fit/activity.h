@@ -32,7 +32,7 @@ class LayerBench {
   // Tokens whose Activity stays within a bound on memory.
   static size_t max_tokens(const FfnSpec& ffn);
 
-  // `inputs` is [tokens][width]. These two thin it out to max_tokens().
+  // `inputs` is [tokens][width]. It is thinned out to max_tokens().
   Activity activity(const Table& inputs) const;
   Table scores(const Predictor& predictor, const Table& inputs) const;
 

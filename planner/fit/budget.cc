@@ -70,7 +70,8 @@ std::vector<double> measure_sensitivities(std::span<const LayerFit> fits, size_t
 std::vector<LayerChoice> share_budget(std::span<const LayerFit> fits,
                                       std::span<const double> sensitivities, double kl) {
   std::vector<LayerChoice> choices;
-  double too_low = 0;  // These two are logarithms of the price.
+  // The search is on the logarithm of the price.
+  double too_low = 0;
   double enough = 100;
   for (int i = 0; i < 40; ++i) {
     const double middle = (too_low + enough) / 2;

@@ -9,7 +9,7 @@ namespace hearth {
 // A choice for one layer, with its means over the tokens.
 struct Candidate {
   LayerChoice choice;
-  float cost = 0;    // As in planner/layer_load.h, with the predictor.
+  float cost = 0;    // The ffn_cost() of a token, with the predictor's.
   float fired = 0;   // The share of the neurons.
   float error = 0;   // The squared lengths of the neurons' shares that it leaves out.
   float recall = 1;  // Of the active neurons, by a predictor on held-out tokens.

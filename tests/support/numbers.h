@@ -27,7 +27,7 @@ Tensor random_tensor(WeightType type, size_t rows, size_t columns, uint64_t seed
 
 // With whole_blocks() of neurons. Where the width does not suit the type, gate and up take Q5_1.
 FfnSpec random_ffn(WeightType type, size_t neurons, size_t width, Activation activation);
-FfnSpec with_down_by_neuron(FfnSpec ffn);  // As in a PowerInfer file.
+FfnSpec with_down_by_neuron(FfnSpec ffn);  // The way PowerInfer stores it.
 FfnSpec without_gate(FfnSpec ffn);         // And with a bias.
 
 double activated(Activation activation, double x);

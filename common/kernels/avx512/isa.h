@@ -56,7 +56,7 @@ HEARTH_SIMD_INLINE Ints load_signed_bytes(const void* source) {
   return as<Ints>(_mm512_cvtepi8_epi32(load_128(source)));
 }
 
-// These three fill each row's lanes from that row: with an element each, or with one F16 for all.
+// The loads of rows fill each row's lanes from that row: with an element each, or one F16 for all.
 template <typename T>
 HEARTH_SIMD_INLINE T load_rows(const VectorRows& rows, size_t offset) {
   if constexpr (sizeof(T) == kVectorBytes) {
@@ -93,7 +93,7 @@ HEARTH_SIMD_INLINE Bytes look_up(const void* table, Bytes codes) {
   return as<Bytes>(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_128(table)), raw(codes)));
 }
 
-// These two interleave the first and the second halves of each block of 16 bytes.
+// A zip interleaves the first and the second halves of each block of 16 bytes.
 HEARTH_SIMD_INLINE void zip_bytes(Bytes a, Bytes b, Bytes& low, Bytes& high) {
   low = as<Bytes>(_mm512_unpacklo_epi8(raw(a), raw(b)));
   high = as<Bytes>(_mm512_unpackhi_epi8(raw(a), raw(b)));

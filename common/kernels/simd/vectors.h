@@ -28,7 +28,7 @@ using Floats [[gnu::vector_size(kVectorBytes)]] = float;
 using Ints [[gnu::vector_size(kVectorBytes)]] = int32_t;
 using Words [[gnu::vector_size(kVectorBytes)]] = uint32_t;
 using Bytes [[gnu::vector_size(kVectorBytes)]] = uint8_t;
-// These two have an element for each lane.
+// Narrow vectors, with an element for each lane.
 using LaneHalves [[gnu::vector_size(2 * kLanes)]] = uint16_t;
 using LaneBytes [[gnu::vector_size(kLanes)]] = int8_t;
 

@@ -35,9 +35,9 @@ struct AnsweredToken {
 };
 
 struct Judgement {
-  double error = 0;  // These three are Euclidean norms.
-  double tolerance = 0;
-  double size = 0;          // Of the right output.
+  double error = 0;         // The Euclidean distance from the right output.
+  double tolerance = 0;     // The largest distance that rounding explains.
+  double size = 0;          // The Euclidean norm of the right output.
   size_t worst_output = 0;  // Each output has a tolerance too. This one uses most of its own,
   double worst_share = 0;   // and that much.
   size_t least_fired = 0;

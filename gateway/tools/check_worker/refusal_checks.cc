@@ -8,8 +8,8 @@ namespace {
 // A good command of two tokens for layer 0, as a check spoils it.
 struct BadCommand {
   size_t layer = 0;
-  Selection::Kind kind = Selection::Kind::kList;  // These two are the second token's.
-  std::vector<uint32_t> list = {0, 1};
+  Selection::Kind kind = Selection::Kind::kList;  // The second token's.
+  std::vector<uint32_t> list = {0, 1};            // The second token's neurons.
   size_t tokens = 2;
   size_t input_values = 0;
   std::function<void(CpuCommand&, const ColdChannel&)> spoil_shared;

@@ -22,7 +22,7 @@ class TestedWorker {
   const LaunchOptions& options() const { return options_; }
   bool attached() const { return is_worker_address(options_.cpu_workers.at(0)); }
 
-  // Each of these three results lasts until the next. The first two have not been loaded.
+  // A worker that is returned lasts until the next. Only that of hold() has been loaded.
   const LoneWorker& greet();
   LoneWorker& fresh();
   LoneWorker& hold(const Layers& layers);
@@ -35,7 +35,7 @@ class TestedWorker {
 
   ColdLoad load_of(const Layers& layers) const;
 
-  // These two are for layers that it holds.
+  // The layer must be one that it holds.
   size_t place_of(const TestLayer& layer) const;
   FfnStats run(Trial& trial);
 

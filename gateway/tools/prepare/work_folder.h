@@ -49,7 +49,7 @@ class WorkFolder {
   // Also makes the inputs written so far safe from a power cut.
   void save() const;
 
-  // The FFNs' inputs, as F16. `observed` is as in StepResult.
+  // The FFNs' inputs, as F16. `observed` is [layers][tokens][width].
   void write_inputs(size_t first_token, std::span<const float> observed);
   Table read_inputs(size_t layer, std::span<const size_t> tokens) const;
 

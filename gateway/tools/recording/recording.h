@@ -16,7 +16,7 @@ namespace hearth {
 
 // What it takes to do the run again. A plain value.
 struct RecordedRun {
-  std::string model;  // As identify_model() gives it.
+  std::string model;  // From identify_model().
   BenchWork work;
   bool no_skip = false;
   bool sparse_prompt = false;
@@ -25,7 +25,7 @@ struct RecordedRun {
   size_t context = 0;
   DeviceSplit split;
   std::vector<double> cpu_shares;
-  std::string placement;  // As identify_placement() gives it.
+  std::string placement;  // From identify_placement().
   size_t steps = 0;       // After the warm-up.
 };
 

@@ -17,7 +17,7 @@ inline constexpr unsigned kPack = kLoadBytes / KvLayout{kType}.element_bytes();
 struct CacheJob {
   AttentionOp op;
   unsigned tokens, heads, kv_heads, width;
-  unsigned padded_width, values_at, key_scales_at, value_scales_at, head_bytes;  // As in KvLayout.
+  unsigned padded_width, values_at, key_scales_at, value_scales_at, head_bytes;  // From a KvLayout.
 
   static CacheJob of(const AttentionOp& op) {
     const auto narrow = [](size_t value) { return static_cast<unsigned>(value); };

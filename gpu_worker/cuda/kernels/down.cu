@@ -107,7 +107,7 @@ __device__ __forceinline__ void sum_codes(DownTask task, int own_code,
   }
 }
 
-// These two return which rows they read.
+// Each way to add rows returns which ones it read.
 
 template <WeightType kType>
 __device__ __forceinline__ unsigned add_floats(DownTask task, float activation, bool must_read,

@@ -96,7 +96,7 @@ __device__ __forceinline__ void apply(Scaling scaling, float& value) {
   value = scaling.scale * value - scaling.minimum;
 }
 
-// In these two, a thread writes eight columns.
+// In the kernels that widen weights, a thread writes eight columns.
 template <WeightType kType>
 __global__ void __launch_bounds__(kBlock)
     rows_to_halves_kernel(const RowMatrix matrix, unsigned first, unsigned count, __half* out) {

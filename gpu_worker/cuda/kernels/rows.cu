@@ -55,7 +55,7 @@ struct RowTask {
   float sums[kWarpRows][kTokens];
 };
 
-// A lane takes quads k and k + 4 of a group. These two words of the group hold them, or with one
+// A lane takes quads k and k + 4 of a group. Two words of the group hold them, or with one
 // plane of under 8 bits, the first alone.
 template <WeightType kType>
 struct LaneWords {

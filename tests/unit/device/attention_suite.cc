@@ -9,7 +9,7 @@
 namespace hearth {
 namespace {
 
-// As in AttentionOp.
+// What varies between attention operations.
 struct AttentionKind {
   AttentionShape shape;
   RopePairs pairs;

@@ -16,7 +16,8 @@ using Tokens = std::vector<int32_t>;
 
 inline constexpr EngineLimits kLimits{
     .vocabulary = 101, .context = 100, .sequences = 3, .step_tokens = 16};
-inline constexpr int32_t kKillsWorker = 99;  // These two only as a sequence's first token.
+// Tokens that make trouble when a sequence starts with them.
+inline constexpr int32_t kKillsWorker = 99;
 inline constexpr int32_t kGivesNan = 98;
 
 // What a position leaves in the cache differs by how it was computed, as sparse decoding's does.

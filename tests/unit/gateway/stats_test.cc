@@ -94,7 +94,8 @@ TEST(Metrics, APreemptedRequestCountsOnce) {
 }
 
 TEST(Metrics, TheRunnerHearsOfEachStepAfterItsSampling) {
-  size_t sampled = 0;  // These two belong to the engine's thread while it lives.
+  // The counts belong to the engine's thread while it lives.
+  size_t sampled = 0;
   std::vector<size_t> heard;
   {
     Engine engine({kLimits}, std::make_unique<CountingRunner>([&] { heard.push_back(sampled); }),

@@ -16,7 +16,7 @@ namespace {
 bool is_on_device(const Region* region) { return region != nullptr && region->is_device_only(); }
 
 void check_direction(cudaMemcpyKind kind, const Region* from, const Region* to) {
-  // The four kinds are numbered by these two bits.
+  // The four kinds are numbered by a bit for each end.
   const int actual = 2 * is_on_device(from) + is_on_device(to);
   if (kind != cudaMemcpyDefault && kind != actual) {
     constexpr const char* kNames[] = {"HostToHost", "HostToDevice", "DeviceToHost",
