@@ -21,10 +21,6 @@ list(REMOVE_DUPLICATES grpc_libraries)
 target_link_directories(hearth_cpu_worker INTERFACE ${GRPC_LIBRARY_DIRS})
 target_link_libraries(hearth_cpu_worker PRIVATE
   ${grpc_libraries} fmt::fmt spdlog::spdlog OpenSSL::Crypto Threads::Threads)
-# The library never uses the thread pool, but a unity build puts it in an object that is used.
-if(CMAKE_UNITY_BUILD)
-  target_link_libraries(hearth_cpu_worker PRIVATE tbb)
-endif()
 if(HEARTH_SANITIZE)
   target_link_options(hearth_cpu_worker INTERFACE -fsanitize=${HEARTH_SANITIZE})
 endif()

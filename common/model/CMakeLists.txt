@@ -7,3 +7,5 @@ hearth_library(hearth_model
   PUBLIC hearth_base)
 set_source_files_properties(blocks.cc groups.cc neuron_reader.cc
   PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")
+# An object of its own, since it uses the thread pool, which the library for CPU workers lacks.
+set_source_files_properties(fingerprint.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
