@@ -7,8 +7,10 @@ import time
 
 import pytest
 
+from support.example_workers import start_attached
 from support.processes import wait_until
 from support.programs import DEADLINE, assert_refused, hearth, hearth_json, program
+from support.proxy_worker import Proxy
 from support.server import request
 
 PROMPT_TOKENS, DECODE_STEPS = 200, 20
@@ -42,17 +44,21 @@ def split_run(tmp_path, transport):
     return result, Trace(tmp_path / "trace")
 
 
-@pytest.mark.parametrize("transport", ["shm", "grpc"])
-def test_hot_and_cold_of_a_layer_overlap(tmp_path, transport):
-    def overlaps():
-        _, trace = split_run(tmp_path, transport)
-        pairs = zip(
-            trace.named("GPU worker", "Hot"), trace.named("CPU worker", "Cold"), strict=True
-        )
-        return any(hot["start"] < cold["end"] and cold["start"] < hot["end"] for hot, cold in pairs)
+def test_hot_neurons_run_while_a_cpu_worker_holds_its_answer_back(tmp_path, sandbox, attach):
+    _, stock = start_attached(sandbox, "stock")
+    slow = attach(Proxy(stock, answer=lambda *_: time.sleep(0.1)))
+    options = ("--hot-fraction", 0.5, "--device", "host", "--cpu-worker", slow)
+    hearth_json(
+        "bench", "--synthetic", "tiny", "-p", 0, "-n", 1, *options, "--trace", tmp_path / "t"
+    )
 
-    # A busy machine may run the workers in turn for the whole of so short a run.
-    wait_until(overlaps, "a run in which they overlap")
+    trace = Trace(tmp_path / "t")
+    gpu = [trace.named("GPU worker", name) for name in ("Publish", "Hot")]
+    assert any(
+        publish["end"] <= hot["start"] and hot["end"] < cold["end"]
+        for publish, hot, cold in zip(*gpu, trace.named("CPU worker", "Cold"), strict=True)
+    )
+    assert trace.named("GPU worker", "Wait")
 
 
 @pytest.mark.parametrize("transport", ["shm", "grpc"])
