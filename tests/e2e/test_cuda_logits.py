@@ -7,8 +7,15 @@ import pytest
 
 from support.forward_pass import linear_with_8_bit_inputs, reference_logits
 from support.gguf_file import write_gguf
-from support.logits import FLOAT_KL_BOUND, assert_same_bits, chunked, hearth_logits, mean_kl
-from support.programs import hearth, hearth_json, program
+from support.logits import (
+    FLOAT_KL_BOUND,
+    assert_same_bits,
+    chunked,
+    hearth_logits,
+    mean_kl,
+    vram_in_log,
+)
+from support.programs import hearth, hearth_json, parse_result, program
 from support.tiny_model import Config, random_model, random_tokens
 
 TOKENS = random_tokens(48)
@@ -109,6 +116,14 @@ def test_long_steps_borrow_the_cold_neurons_for_cublas(case, simulator):
     ffn_bytes = LAYERS * 3 * CONFIG.neurons * CONFIG.width * 2
     assert ffn_bytes <= counters["registered_upload_bytes"] < 1.02 * ffn_bytes
     assert counters["gemms"] > 7 * LAYERS
+
+
+@pytest.mark.parametrize("options", [(), ("--hot-fraction", 0.4, "--kv-type", "q8")])
+def test_the_worker_allocates_the_planners_total(case, simulator, monkeypatch, options):
+    monkeypatch.setenv("HEARTH_LOG", "debug")
+    done = hearth("bench", case.path, "-p", 0, "-n", 0, *options, *simulator.options, "--json")
+    allocated, _ = vram_in_log(done.stderr)
+    assert allocated == parse_result(done)["vram_bytes"] > 0
 
 
 def test_no_graph_launches_kernels_in_named_ranges(case, simulator):

@@ -1,6 +1,8 @@
 """Gets logits from the real workers through hearth-test-logits, and compares them."""
 
 import json
+import os
+import re
 import subprocess
 import tempfile
 
@@ -40,14 +42,31 @@ def long_then_short(tokens):
 LONG_THEN_SHORT_ROWS = slice(8, 44)
 
 
+def vram_in_log(log):
+    """The bytes that the GPU worker has allocated, and those that the planner gave it."""
+    found = re.search(r"allocated (\d+) bytes of VRAM, of (\d+) that were planned", log)
+    return int(found[1]), int(found[2])
+
+
 def hearth_logits(path, steps, *, timeout=DEADLINE, **options):
-    """[output, vocabulary]. The options are keys of the job: see tests/tools/logits.cc."""
+    """[output, vocabulary]. The options are keys of the job: see tests/tools/logits.cc.
+
+    On CUDA it also requires that the worker allocates exactly what was planned, so that every
+    family, weight type and selector is checked for that.
+    """
+    on_cuda = options.get("device") == "cuda"
+    environment = os.environ | ({"HEARTH_LOG": "debug"} if on_cuda else {})
     with tempfile.NamedTemporaryFile("w", suffix=".json") as job:
         json.dump({"model": str(path), "steps": steps, **options}, job)
         job.flush()
         command = [program("hearth-test-logits"), job.name]
-        done = subprocess.run(command, capture_output=True, timeout=timeout, check=False)
+        done = subprocess.run(
+            command, capture_output=True, timeout=timeout, check=False, env=environment
+        )
     assert done.returncode == 0, done.stderr.decode(errors="replace")
+    if on_cuda:
+        allocated, planned = vram_in_log(done.stderr.decode(errors="replace"))
+        assert allocated == planned
     outputs = sum(piece["outputs"] for step in steps for piece in step)
     logits = np.frombuffer(done.stdout, "<f4").reshape(outputs, -1)
     assert np.isfinite(logits).all()
