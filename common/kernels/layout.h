@@ -6,7 +6,7 @@
 #include "common/base/arithmetic.h"
 #include "common/model/coding.h"
 
-// How weights lie in memory, the same on every device; docs/weights.md has the pictures. These
+// How weights lie in memory on every device; docs/reference/weights.md has the pictures. These
 // structs are views: they own nothing, and their addresses belong to whichever device holds them.
 //
 // A plane of p bits holds that many bits of each of a group's codes, in p words of 32 bits. Code i

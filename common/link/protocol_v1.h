@@ -12,7 +12,7 @@
 #include "common/neurons/ffn_job.h"
 
 // What a CPU worker sees of a step in shared memory. Other people's workers are built on these
-// layouts, which docs/worker-protocol.md specifies, so they are frozen.
+// layouts, which docs/reference/worker-protocol.md specifies, so they are frozen.
 namespace hearth {
 
 enum class CpuOperation : uint32_t {

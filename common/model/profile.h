@@ -9,7 +9,7 @@
 
 #include "common/model/model.h"
 
-// What `hearth prepare` learns of a model; docs/profiles.md has the file's format. Plain values,
+// What `hearth prepare` learns of a model; docs/reference/profiles.md has the format. Plain values,
 // whose vectors have an entry per neuron.
 namespace hearth {
 

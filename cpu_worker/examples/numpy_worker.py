@@ -1,4 +1,4 @@
-"""A CPU worker in NumPy, after docs/worker-protocol.md. It needs numpy, grpcio and grpcio-tools."""
+"""A CPU worker after docs/reference/worker-protocol.md. It needs numpy, grpcio and grpcio-tools."""
 
 import contextlib
 import math

@@ -10,7 +10,7 @@
 
 namespace hearth::hub {
 
-// One repository's folder in the Hugging Face cache; docs/downloads.md has the layout. Holds no
+// A repository's folder in the Hugging Face cache (see docs/reference/downloads.md). Holds no
 // state but paths, so it is thread-safe. Commits, etags and file names must have been validated.
 class RepoCache {
  public:

@@ -1,4 +1,4 @@
-"""The stock CPU worker, driven directly as docs/worker-protocol.md describes."""
+"""The stock CPU worker, driven directly as docs/reference/worker-protocol.md describes."""
 
 import functools
 import math

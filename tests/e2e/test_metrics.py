@@ -236,7 +236,8 @@ def dashboard_queries():
 def test_the_dashboard_and_the_docs_name_real_metrics(busy_scrape):
     series = {sample.name for sample in busy_scrape.samples}
     assert set() < set(re.findall(r"hearth_\w+", json.dumps(DASHBOARD))) <= series
-    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE)
+    page = (ROOT / "docs/reference/metrics.md").read_text()
+    rows = re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)
     documented = {f"hearth_{name}" for row in rows for name in re.findall(r"`(\w+)`", row)}
     assert documented == set(re.findall(r"# TYPE (\w+)", busy_scrape.text))
 

@@ -245,7 +245,7 @@ def test_an_overflow_through_shared_memory_names_the_worker(model, tmp_path):
 
 
 def test_the_specification_names_all_that_the_proto_has():
-    page = (ROOT / "docs/worker-protocol.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/worker-protocol.md").read_text(encoding="utf-8")
     proto = (ROOT / "proto/hearth/v1/cpu_worker.proto").read_text(encoding="utf-8")
     names = set(re.findall(r"(\w+) = \d+;", proto)) | set(re.findall(r"rpc (\w+)", proto))
     missing = {name for name in names if not re.search(rf"\b{name}\b", page)}

@@ -70,7 +70,7 @@ def case(request, tmp_path_factory):
 
 
 def chunk_weights(chunk, tensor):
-    """[row, column], as docs/worker-protocol.md says."""
+    """[row, column], as docs/reference/worker-protocol.md says."""
 
     def floats(data, rows=chunk.count):
         return np.frombuffer(data, "<f4").reshape(rows, -1)

@@ -1,4 +1,4 @@
-"""Reads, writes and applies profiles, from docs/profiles.md alone."""
+"""Reads, writes and applies profiles, from docs/reference/profiles.md alone."""
 
 import functools
 import hashlib

@@ -1,4 +1,4 @@
-"""The gateway's side of docs/worker-protocol.md, written from that page alone, over either link."""
+"""The gateway's side of docs/reference/worker-protocol.md, from that page alone, on either link."""
 
 import ctypes
 import mmap

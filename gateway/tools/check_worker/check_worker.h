@@ -8,7 +8,7 @@
 #include "common/base/function_ref.h"
 #include "gateway/tools/check_worker/speed.h"
 
-// Tests a CPU worker against the protocol, and times it; see docs/check-worker.md.
+// Tests a CPU worker against the protocol, and times it; see docs/reference/check-worker.md.
 namespace hearth::check {
 
 struct CheckOptions {
