@@ -41,7 +41,7 @@ def test_it_builds_the_worker_library(checkout):
 
 
 def test_the_recipe_for_a_cpp_worker(checkout, model_file, monkeypatch):
-    page = (ROOT / "docs/workers.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/guides/own-worker.md").read_text(encoding="utf-8")
     recipe = re.search(r"### In C\+\+.*?```sh\n(.*?)```", page, re.DOTALL)[1]
     (checkout / "build").symlink_to(program("hearth").parents[1])
     (checkout / "cpu_worker").symlink_to(ROOT / "cpu_worker")
@@ -49,6 +49,7 @@ def test_the_recipe_for_a_cpp_worker(checkout, model_file, monkeypatch):
         write_script(checkout / "absent" / name, "exit 127")
     monkeypatch.setenv("PATH", f"{checkout / 'absent'}:{os.environ['PATH']}")
     monkeypatch.chdir(checkout)
-    done = run("sh", "-ec", recipe.replace("MODEL", f"{shlex.quote(str(model_file))} -n 2 --json"))
+    arguments = f"{shlex.quote(str(model_file))} -n 2 --json"
+    done = run("sh", "-ec", recipe.replace('"$MODEL"', arguments))
     assert done.returncode == 0, done.stdout + done.stderr
     assert '"finish_reason"' in done.stdout
