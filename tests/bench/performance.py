@@ -151,7 +151,8 @@ def publish(session: Session, write: bool) -> bool:
         picture = (PAGE.parent if write else session.results) / tables.PLOT
         make(picture, lambda path: plot.draw(path, results["types"], results["divergence"]))
     if write:
-        page = report.with_sections(PAGE.read_text(), sections)
+        figures = {name: report.figures_only(text) for name, text in sections.items()}
+        page = report.with_sections(PAGE.read_text(), figures)
         make(PAGE, lambda path: path.write_text(page))
     else:
         print("\n\n".join(f"## {name}\n\n{text}" for name, text in sections.items()))

@@ -45,13 +45,12 @@ def memory_targets(use: MemoryUse, file_bytes: int, kv_bytes: int) -> list[Targe
     parts = ", ".join(f"{name} {mib(size)}" for name, size in use.peak_rss.items())
     return [
         Target(
-            f"peak RSS is within {MOST_OF_FILE} x {mib(file_bytes)} of file "
-            f"+ {mib(kv_bytes)} of KV cache = {mib(limit)}",
+            f"peak RSS, for {mib(file_bytes)} of file and {mib(kv_bytes)} of KV cache",
             f"{mib(peak)} ({parts})",
             peak <= limit,
         ),
         Target(
-            "once loaded, no process maps or reads the file",
+            "use of the file once `hearth run` has loaded",
             f"mapped by {', '.join(use.mapped_by) or 'none'}; {use.bytes_read} bytes read from "
             f"any source; {use.cached_bytes} bytes of it in the page cache",
             not use.mapped_by and use.bytes_read <= MOST_BYTES_READ and use.cached_bytes == 0,
@@ -66,7 +65,18 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def target_table(targets: Sequence[Target]) -> str:
     rows = [[target.name, target.measured, verdict(target.met)] for target in targets]
-    return table(["target", "measured", ""], rows)
+    return table(["figure", "measured", "verdict"], rows)
+
+
+def figures_only(text: str) -> str:
+    """Without the tables' targets and verdicts, which are for whoever runs the benchmark."""
+
+    def narrow(found: re.Match[str]) -> str:
+        header, _, *rows = (line[2:-2].split(" | ") for line in found[0].splitlines())
+        kept = [i for i, name in enumerate(header) if name not in {"target", "verdict"}]
+        return table([header[i] for i in kept], [[row[i] for i in kept] for row in rows])
+
+    return re.sub(r"^\|.*(\n\|.*)+", narrow, text, flags=re.MULTILINE)
 
 
 def with_sections(page: str, sections: Mapping[str, str]) -> str:

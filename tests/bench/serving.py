@@ -76,7 +76,7 @@ def batch(arguments: argparse.Namespace) -> list[Target]:
                 speeds[clients].append(tokens_per_second(server, clients, arguments.tokens))
                 print(f"round {number}, {clients} at once: {speeds[clients][-1]:.2f} tokens/s")
     ratios = report.ratios(speeds[BATCH_CLIENTS], speeds[1])
-    name = f"{BATCH_CLIENTS} clients get {LEAST_SPEEDUP} times one's tokens per second"
+    name = f"tokens per second of {BATCH_CLIENTS} clients, over one's"
     return [Target(name, report.spread(ratios), median(ratios) >= LEAST_SPEEDUP)]
 
 
@@ -96,7 +96,7 @@ def chat(arguments: argparse.Namespace) -> list[Target]:
                 raise BenchError(f"but the usage says that {answer.cached_tokens} were cached")
             if previous:
                 again = previous.prompt_tokens + previous.tokens - answer.cached_tokens
-                name = f"turn {turn} computes at most the previous answer again"
+                name = f"turn {turn}: computed again"
                 measured = f"{again} tokens, for an answer of {previous.tokens}"
                 targets.append(Target(name, measured, again <= previous.tokens))
             previous = answer
@@ -181,7 +181,7 @@ def flatness(name: str, uses: list[tuple[int, int]]) -> Target:
     half = len(uses) // 2
     rss, fds = (max(values[half:]) - max(values[:half]) for values in zip(*uses, strict=True))
     measured = f"{rss / 2**20:+.1f} MiB and {fds:+} descriptors in the second half"
-    return Target(f"{name} stays flat", measured, rss <= MOST_GROWTH and fds <= 0)
+    return Target(f"{name}: growth", measured, rss <= MOST_GROWTH and fds <= 0)
 
 
 PARTS = {"batch": batch, "chat": chat, "soak": soak}

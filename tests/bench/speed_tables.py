@@ -75,7 +75,15 @@ def peer_rows(results: Results) -> Iterator[list[str]]:
 
 
 def against_peer(results: Results) -> str:
-    header = ["tokens/s", "Hearth", "llama.cpp", "ratio", "target", "", "llama.cpp's settings"]
+    header = [
+        "tokens/s",
+        "Hearth",
+        "llama.cpp",
+        "ratio",
+        "target",
+        "verdict",
+        "llama.cpp's settings",
+    ]
     rows = list(peer_rows(results))
     return table(header, rows) if rows else ""
 
@@ -88,29 +96,32 @@ def split(results: Results) -> str:
         kept = speed_ratios(result, side, "hearth")
         target = [f"≥ {1 - most:.0%}", verdict(median(kept) >= 1 - most)]
         rows.append([link, spread(figures(result, side)), spread(kept, ".1%"), *target])
-    return table([f"{RANDOM}, Q4_0", "tokens/s", "of the speed with no split", "target", ""], rows)
+    return table(
+        [f"{RANDOM}, Q4_0", "tokens/s", "of the speed with no split", "target", "verdict"], rows
+    )
 
 
 def sparse_rows(result: Json, is_relu: bool) -> Iterator[list[str]]:
-    yield [result["model"], "`--no-skip`", spread(figures(result, "dense")), "", "", "", ""]
+    yield [result["model"], "`--no-skip`", spread(figures(result, "dense")), *[""] * 6]
     for quality, plan in result["plans"].items():
         gains = speed_ratios(result, quality, "dense")
         read = (median(figures(result, side, "bytes_per_token")) for side in ("dense", quality))
         fewer_bytes = next(read) / next(read)
         share = median(gains) / fewer_bytes
-        judged = f"{share:.0%}"
+        target = ["", ""]
         if is_relu and quality == "balanced":
-            judged += f"; target ≥ {LEAST_OF_BYTES_RATIO:.0%}, "
-            judged += verdict(share >= LEAST_OF_BYTES_RATIO)
+            target = [f"≥ {LEAST_OF_BYTES_RATIO:.0%}", verdict(share >= LEAST_OF_BYTES_RATIO)]
         speed, predicted = spread(figures(result, quality)), plan["predicted_tokens_per_s"]
-        yield ["", quality, speed, spread(gains), f"{fewer_bytes:.2f}", judged, f"{predicted:.0f}"]
+        gained = [spread(gains), f"{fewer_bytes:.2f}", f"{share:.0%}"]
+        yield ["", quality, speed, *gained, *target, f"{predicted:.0f}"]
 
 
 def sparse_speed(results: Results) -> str:
     names = [name for name in ("sparse-relu", "sparse-default") if name in results]
     rows = [row for name in names for row in sparse_rows(results[name], name == "sparse-relu")]
     header = ["model", "quality", "tokens/s", "speed-up", "ratio of the whole model's bytes"]
-    return table([*header, "speed-up over that", "`plan` predicts"], rows) if rows else ""
+    header += ["speed-up over that", "target", "verdict", "`plan` predicts"]
+    return table(header, rows) if rows else ""
 
 
 def gpu_predictions(results: Results) -> str:
@@ -131,7 +142,7 @@ def gpu_predictions(results: Results) -> str:
         "dense layer split",
         "ratio",
         "target",
-        "",
+        "verdict",
     ]
     cpu = result["plans"][0]["dense"]["cpu_bytes_per_s"] / 1e9
     setting = (

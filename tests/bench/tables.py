@@ -65,7 +65,7 @@ def start_and_memory(results: Results) -> str:
     targets = []
     if result := results.get("start"):
         seconds = figures(result, "hearth", "seconds")
-        name = f"start to first token within {MOST_START_SECONDS} s, {RANDOM}, from the page cache"
+        name = f"start to first token, {RANDOM}, from the page cache"
         targets.append(Target(name, f"{spread(seconds)} s", median(seconds) <= MOST_START_SECONDS))
     targets += [Target(**target) for target in results.get("memory", {}).get("targets", [])]
     return target_table(targets) if targets else ""
@@ -86,7 +86,9 @@ def cores(results: Results) -> str:
             target = [f"≥ {least:.0%}", verdict(median(kept) >= least)]
             rows.append([name, str(hot), *speeds, spread(kept, ".0%"), *target])
     whole = f"on {result['cores']} cores"
-    return table(["limit", "`--hot-fraction`", "tokens/s", whole, "share kept", "target", ""], rows)
+    return table(
+        ["limit", "`--hot-fraction`", "tokens/s", whole, "share kept", "target", "verdict"], rows
+    )
 
 
 def growth(results: Results) -> str:
@@ -102,9 +104,17 @@ def growth(results: Results) -> str:
             grown = ratios(more, usual)
             # A longer prompt has more arithmetic for each token, but no more to hold.
             most = load["work"] if key == "seconds" else load["more"] / load["usual"]
-            target = [f"≤ {most:.1f}", verdict(median(grown) <= most)]
+            target = [f"{most:.1f}", verdict(median(grown) <= most)]
             rows.append([name, measure, *cells, spread(grown), *target])
-    header = [f"{result['model']}, Q8_0", "", "usual", "ten times", "growth", "the work's", ""]
+    header = [
+        f"{result['model']}, Q8_0",
+        "",
+        "usual",
+        "ten times",
+        "growth",
+        "the load's growth",
+        "verdict",
+    ]
     return table(header, rows)
 
 
