@@ -18,10 +18,14 @@ std::string unwrap_template(const std::string& text, const std::filesystem::path
   const std::string_view trimmed = trim_right(trim_left(text));
   // A template's braces open a tag, an expression or a comment.
   const bool is_object = trimmed.starts_with('{') && trimmed.find_first_of("%{#", 1) != 1;
-  if (is_object || trimmed.starts_with("\"chat_template\"")) {
-    return read_template_setting(JsonField::parse(text, path)["chat_template"]);
+  if (trimmed.starts_with("```") && trimmed.ends_with("```")) {
+    bad_input("{} is a block of Markdown; take away its first and its last line", path.string());
   }
   if (trimmed.starts_with('"') && Json::accept(trimmed)) return Json::parse(trimmed);
+  if (is_object || trimmed.find("\"chat_template\":") != std::string_view::npos ||
+      trimmed.starts_with("\"chat_template\"")) {
+    return read_template_setting(JsonField::parse(text, path)["chat_template"]);
+  }
   return text;
 }
 

@@ -62,6 +62,8 @@ def test_a_template_in_json_is_taken_out(model_file, questions, wrapped):
         ("other.json", '{"template": "%s"}', "chat_template is missing"),
         ("comma.json", '{"chat_template": "%s",}', "not valid JSON"),
         ("line.txt", '"chat_template": "%s",', "not valid JSON"),
+        ("note.json", '// mine\n{"chat_template": "%s"}', "not valid JSON"),
+        ("copied.jinja", "```jinja\n%s\n```\n", "Markdown"),
         ("model.yaml", "instruction_template: %s", "YAML"),
     ],
 )
