@@ -89,13 +89,13 @@ void check_placement(const Plan& plan, const RecordedRun& run) {
 void bench_one_side(const CommonArguments& common, const BenchArguments& arguments) {
   const auto recording = std::make_shared<const Recording>(*arguments.replay);
   const RecordedRun& run = recording->run();
-  if (arguments.only == Side::kCpu && common.trace)
+  if (arguments.only == ReplayedSide::kCpu && common.trace)
     bad_input("--only cpu runs no steps for --trace to show");
   LoadOptions options = locate_either(common);
   const Model opened = open_as_recorded(common, run, options);
   const double bandwidth = measure_bandwidth(options.launch.thread_count());
 
-  if (arguments.only == Side::kCpu) {
+  if (arguments.only == ReplayedSide::kCpu) {
     const Plan plan =
         make_plan(options, opened, {.lend = std::vector<bool>(run.cpu_shares.size())});
     check_placement(plan, run);
@@ -105,7 +105,8 @@ void bench_one_side(const CommonArguments& common, const BenchArguments& argumen
       bad_input("the recorded run gave no CPU worker any work; record one with --hot-fraction");
     }
     const auto [result, difference] = play_to_cpu_workers(*recording, plan);
-    return print_report(common, {plan, run.work, result, bandwidth, Side::kCpu, difference});
+    return print_report(common,
+                        {plan, run.work, result, bandwidth, ReplayedSide::kCpu, difference});
   }
   const bool on_cuda = run.split.first_gpu_layer < run.split.layers.size();
   if (options.plan.device == (on_cuda ? DeviceKind::kHost : DeviceKind::kCuda)) {
@@ -115,8 +116,8 @@ void bench_one_side(const CommonArguments& common, const BenchArguments& argumen
   options.instruments.interceptor = make_playback_interceptor(recording);
   LoadedModel model(options, opened, bench_engine(run.no_skip));
   check_placement(model.plan(), run);
-  print_report(common,
-               {model.plan(), run.work, run_loaded(model, run.work), bandwidth, Side::kGpu});
+  print_report(
+      common, {model.plan(), run.work, run_loaded(model, run.work), bandwidth, ReplayedSide::kGpu});
 }
 
 }  // namespace

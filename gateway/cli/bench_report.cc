@@ -25,8 +25,8 @@ double ram_bytes_per_token(const EngineStats::Phase& phase) {
 Breakdown breakdown_of(const BenchReport& report, EngineStats::Phase phase) {
   const PeakBandwidths peaks{report.ram_bandwidth,
                              report.plan.card.speed / Speeds::kShareOfCopyRate};
-  if (report.only == Side::kCpu) return break_down_cpu_side(phase, peaks);
-  if (report.only == Side::kGpu) phase.workers.resize(1);
+  if (report.only == ReplayedSide::kCpu) return break_down_cpu_side(phase, peaks);
+  if (report.only == ReplayedSide::kGpu) phase.workers.resize(1);
   return break_down(phase, peaks);
 }
 
@@ -61,16 +61,16 @@ std::string BenchReport::json() const {
   add_breakdown(json, "prefill_",
                 work.prompt_tokens > 0 ? breakdown_of(*this, prefill) : Breakdown());
   add_breakdown(json, "", decode.tokens > 0 ? breakdown_of(*this, decode) : Breakdown());
-  if (only) json["only"] = only == Side::kCpu ? "cpu" : "gpu";
-  if (only == Side::kCpu) json["difference"] = difference;
+  if (only) json["only"] = only == ReplayedSide::kCpu ? "cpu" : "gpu";
+  if (only == ReplayedSide::kCpu) json["difference"] = difference;
   return json.dump() + "\n";
 }
 
 std::string BenchReport::text() const {
   const auto& [prefill, decode, steps] = result;
   std::string text = plan.options.model.source.synthetic_shape.empty() ? "" : "weights  random\n";
-  if (only == Side::kGpu) text += "alone    the GPU worker, with recorded answers\n";
-  if (only == Side::kCpu) {
+  if (only == ReplayedSide::kGpu) text += "alone    the GPU worker, with recorded answers\n";
+  if (only == ReplayedSide::kCpu) {
     text +=
         fmt::format("alone    the CPU side, whose answers differ from the recorded by {:.2g}%\n",
                     100 * difference);

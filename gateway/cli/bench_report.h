@@ -13,7 +13,7 @@ struct BenchReport {
   BenchWork work;
   BenchResult result;
   double ram_bandwidth = 0;
-  std::optional<Side> only;
+  std::optional<ReplayedSide> only;
   double difference = 0;  // Of a replayed CPU worker's answers from the recorded ones.
 
   std::string json() const;

@@ -50,13 +50,13 @@ struct ServeArguments {
   std::chrono::duration<double> drain_delay{0};
 };
 
-enum class Side { kCpu, kGpu };
+enum class ReplayedSide { kCpu, kGpu };
 
 struct BenchArguments {
   BenchWork work;
   bool no_skip = false;
   std::optional<std::string> record, replay;  // The names of files.
-  std::optional<Side> only;                   // With `replay`.
+  std::optional<ReplayedSide> only;           // With `replay`.
 };
 
 struct EvalArguments {

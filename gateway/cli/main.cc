@@ -178,8 +178,9 @@ void add_bench(CLI::App& parent, Arguments& arguments) {
   add_file(app, "--record", bench.record, "Also write down all that crosses the link");
   CLI::Option* replay =
       add_file(app, "--replay", bench.replay, "Do a recorded run again, on one side");
-  replay->needs(add_choice<Side>(app, "--only", bench.only,
-                                 {{"cpu", Side::kCpu}, {"gpu", Side::kGpu}}, "The side")
+  replay->needs(add_choice<ReplayedSide>(app, "--only", bench.only,
+                                         {{"cpu", ReplayedSide::kCpu}, {"gpu", ReplayedSide::kGpu}},
+                                         "The side")
                     ->needs(replay));
   add_json(app, arguments.common);
   add_engine_options(app, arguments.common);

@@ -20,9 +20,14 @@ std::vector<float> trial_logits(const LoadOptions& options, const Model& model) 
   std::iota(tokens.begin(), tokens.end(), 1);
   std::vector<float> logits;
   size_t position = 0;
-  for (const size_t count : std::initializer_list<size_t>{kShortStepTokens + 2, 3, 1, 1, 1}) {
-    const Step step{count > 1 ? StepKind::kPrompt : StepKind::kDecode,
-                    {{std::span(tokens).subspan(position, count), position, pages, 1}}};
+  using enum StepKind;
+  for (const auto& [kind, count] :
+       std::initializer_list<std::pair<StepKind, size_t>>{{kPrompt, kShortStepTokens + 2},
+                                                          {kPrompt, 3},
+                                                          {kDecode, 1},
+                                                          {kDecode, 1},
+                                                          {kDecode, 1}}) {
+    const Step step{kind, {{std::span(tokens).subspan(position, count), position, pages, 1}}};
     const std::span<const float> row = workers->run(step).logits;
     logits.insert(logits.end(), row.begin(), row.end());
     position += count;

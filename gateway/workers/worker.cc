@@ -16,7 +16,7 @@ constexpr std::chrono::milliseconds kConnectionCheck(200);
 
 constexpr std::chrono::seconds kTimeToExit(10);
 
-std::string worker_name(const LaunchOptions& options, std::optional<size_t> cpu_index) {
+std::string name_in_messages(const LaunchOptions& options, std::optional<size_t> cpu_index) {
   if (!cpu_index) return "GPU worker";
   if (options.cpu_worker_count() == 1) return "CPU worker";
   return fmt::format("CPU worker {}", *cpu_index + 1);
@@ -40,7 +40,7 @@ std::string stock_program(bool cpu) {
 Worker::Worker(const LaunchOptions& options, std::optional<size_t> cpu_index, int shared_memory_fd,
                std::shared_ptr<ColdInterceptor> interceptor)
     : cpu_index_(cpu_index),
-      name_(worker_name(options, cpu_index)),
+      name_(name_in_messages(options, cpu_index)),
       interceptor_(std::move(interceptor)) {
   const bool cpu = cpu_index.has_value();
   const std::optional<std::string> chosen = chosen_worker(options, cpu_index);

@@ -17,20 +17,20 @@ namespace {
 constexpr int kTimedPasses = 4;
 
 // Each operation cycles through copies of its weights, `bytes` in all, so that L2 cannot help.
-struct Workload {
+struct LayerSizes {
   size_t width, neurons, context, bytes;
   AttentionShape attention;
 };
 
 // A layer of Llama-2-7B, or a toy where there is no room for that.
-Workload workload_for(const cuda::CardInfo& card) {
+LayerSizes workload_for(const cuda::CardInfo& card) {
   if (card.free_bytes >= size_t{2} << 30) return {4096, 11008, 4096, 512 << 20, {32, 32, 128}};
   return {256, 256, 64, 64 << 10, {4, 4, 64}};
 }
 
 class KernelTimer {
  public:
-  KernelTimer(const Workload& load, ThreadPool& pool)
+  KernelTimer(const LayerSizes& load, ThreadPool& pool)
       : load_(load), loader_(pool, TensorReader::Cache::kKeep) {
     const WorkShape shape{1, load.width, load.neurons, load.attention.head_width};
     // The copies stop once they pass `bytes`, and the largest is an FFN in F32.
@@ -120,7 +120,7 @@ class KernelTimer {
     return best;
   }
 
-  Workload load_;
+  LayerSizes load_;
   WeightLoader loader_;
   std::unique_ptr<Device> device_;
   const float* in_;
@@ -182,7 +182,7 @@ void time_round_trips(bool stream_fences, Report report) {
 }  // namespace
 
 void measure_kernels(const cuda::CardInfo& card, size_t threads, Report report) {
-  const Workload load = workload_for(card);
+  const LayerSizes load = workload_for(card);
   const double copy_rate = cuda::measure_copy_rate(load.bytes);
   report({"copy rate", fmt::format("{:.1f} GB/s", copy_rate / 1e9)});
   const auto note = [&](const std::string& subject, double rate) {

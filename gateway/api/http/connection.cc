@@ -18,9 +18,9 @@ struct Connection::Body {
   std::string text;
 };
 
-Connection::Connection(SharedState& shared, std::unique_ptr<Transport> transport, std::string peer)
+Connection::Connection(SharedState& shared, std::unique_ptr<ClientSocket> socket, std::string peer)
     : shared_(shared),
-      transport_(std::move(transport)),
+      socket_(std::move(socket)),
       peer_(std::move(peer)),
       admitted_(shared.admitted < shared.max_connections) {}
 
@@ -43,7 +43,7 @@ void Connection::stop() {
     refuse(Error(ErrorCode::kUnavailable, "the server is stopping"));
   }
   if (phase_ == Phase::kHead) hang_up();
-  transport_->set_alarm(kMoment, [self = shared_from_this()] { self->close(); });
+  socket_->set_alarm(kMoment, [self = shared_from_this()] { self->close(); });
 }
 
 void Connection::await_request() {
@@ -57,8 +57,7 @@ void Connection::await_request() {
 }
 
 void Connection::read() {
-  transport_->read_some(buffer_,
-                        [self = shared_from_this()](size_t bytes) { self->on_read(bytes); });
+  socket_->read_some(buffer_, [self = shared_from_this()](size_t bytes) { self->on_read(bytes); });
 }
 
 void Connection::on_read(size_t bytes) {
@@ -122,7 +121,7 @@ void Connection::on_body(bool complete) {
 // Other threads hold the connection only weakly, so that it always ends on the I/O thread.
 void Connection::begin_answer() {
   phase_ = Phase::kGenerating;
-  if (writing_.empty()) transport_->clear_alarm();
+  if (writing_.empty()) socket_->clear_alarm();
   body_->text = std::move(reader_->body());
   const bool small = body_->text.size() <= RequestMemory::kSmallBytes;
   const SharedState::Executor& in_background =
@@ -166,10 +165,10 @@ void Connection::on_begun(std::shared_ptr<Answer> answer, const std::exception_p
 
 // A slow model is no fault of the client's, so no timeout runs. Clients pass over the comment.
 void Connection::await_news() {
-  if (!answer_ || !answer_->streams()) return transport_->clear_alarm();
-  transport_->set_alarm(
-      shared_.service.limits().keep_alive_interval(),
-      [self = shared_from_this()] { self->send_piece(kEvents, ": keep-alive\n\n", false); });
+  if (!answer_ || !answer_->streams()) return socket_->clear_alarm();
+  socket_->set_alarm(shared_.service.limits().keep_alive_interval(), [self = shared_from_this()] {
+    self->send_piece(kEvents, ": keep-alive\n\n", false);
+  });
 }
 
 // While a write is pending, tokens wait in the generation, where they are small.
@@ -198,8 +197,8 @@ void Connection::forward_trace() {
       const std::string piece = trace_->next();
       const bool last = trace_->finished();
       if (piece.empty() && !last) {
-        return transport_->set_alarm(LiveTrace::kPollInterval,
-                                     [self = shared_from_this()] { self->forward_trace(); });
+        return socket_->set_alarm(LiveTrace::kPollInterval,
+                                  [self = shared_from_this()] { self->forward_trace(); });
       }
       if (last) trace_.reset();
       send_piece(kJson, piece, last);
@@ -245,8 +244,8 @@ void Connection::send(std::string_view bytes) {
 void Connection::write() {
   if (writing_.empty()) writing_ = std::exchange(queued_, {});
   if (phase_ != Phase::kBody) allow_time();
-  transport_->write_some(std::string_view(writing_).substr(written_),
-                         [self = shared_from_this()](size_t bytes) { self->on_written(bytes); });
+  socket_->write_some(std::string_view(writing_).substr(written_),
+                      [self = shared_from_this()](size_t bytes) { self->on_written(bytes); });
 }
 
 void Connection::on_written(size_t bytes) {
@@ -266,15 +265,15 @@ void Connection::on_written(size_t bytes) {
   if (head_.keep_alive) return await_request();
   if (input_ended_) return close();
   phase_ = Phase::kLingering;
-  transport_->end_sending([self = shared_from_this()] {});
+  socket_->end_sending([self = shared_from_this()] {});
   allow_time();
 }
 
 void Connection::allow_time() {
   if (stopping_) return;
   const std::chrono::duration<double> patience = shared_.service.limits().patience;
-  transport_->set_alarm(admitted_ ? patience : std::min(patience, kMoment),
-                        [self = shared_from_this()] { self->on_timeout(); });
+  socket_->set_alarm(admitted_ ? patience : std::min(patience, kMoment),
+                     [self = shared_from_this()] { self->on_timeout(); });
 }
 
 void Connection::on_timeout() {
@@ -291,7 +290,7 @@ bool Connection::in_request() const {
 void Connection::hang_up() {
   phase_ = Phase::kLingering;
   allow_time();
-  transport_->end_sending([self = shared_from_this()] { self->close(); });
+  socket_->end_sending([self = shared_from_this()] { self->close(); });
 }
 
 void Connection::close() {
@@ -299,7 +298,7 @@ void Connection::close() {
   answer_.reset();
   trace_.reset();
   body_.reset();
-  transport_->close();
+  socket_->close();
   if (admitted_) --shared_.admitted;
   shared_.connections.erase(shared_from_this());
 }

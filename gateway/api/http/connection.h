@@ -18,12 +18,12 @@
 namespace hearth::http {
 
 // A socket, with or without TLS, and a timer. One read and one write may be pending. Handlers run
-// later, on the I/O thread, and must keep the transport alive.
-class Transport {
+// later, on the I/O thread, and must keep the socket alive.
+class ClientSocket {
  public:
   using Handler = std::function<void(size_t bytes)>;  // 0 at the end, or after an error.
 
-  virtual ~Transport() = default;
+  virtual ~ClientSocket() = default;
   virtual void read_some(std::span<char> buffer, Handler handler) = 0;
   virtual void write_some(std::string_view bytes, Handler handler) = 0;
   // Replaces the alarm that was set before.
@@ -55,7 +55,7 @@ struct SharedState {
 // that the client has gone. It belongs to the I/O thread, and SharedState keeps it until it closes.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(SharedState& shared, std::unique_ptr<Transport> transport, std::string peer);
+  Connection(SharedState& shared, std::unique_ptr<ClientSocket> socket, std::string peer);
   ~Connection();
 
   void start();
@@ -99,7 +99,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void close();
 
   SharedState& shared_;
-  const std::unique_ptr<Transport> transport_;
+  const std::unique_ptr<ClientSocket> socket_;
   const std::string peer_;
   const bool admitted_;  // If not, it is over the limit, and open only to be told so.
   Phase phase_ = Phase::kHead;

@@ -8,7 +8,7 @@
 #include "common/base/log.h"
 #include "common/link/acceptor.h"
 #include "gateway/api/descriptor_limit.h"
-#include "gateway/api/http/asio_transport.h"
+#include "gateway/api/http/asio_socket.h"
 
 namespace hearth {
 namespace {
@@ -58,9 +58,8 @@ struct HttpServer::State {
     // Asio would need the family only to open a socket, or to name its ends.
     http::Socket client(io, tcp::v4(), socket.get());
     socket.release();
-    auto transport =
-        std::make_unique<http::AsioTransport>(std::move(client), tls ? &*tls : nullptr);
-    std::make_shared<http::Connection>(shared, std::move(transport), host)->start();
+    auto wrapped = std::make_unique<http::AsioSocket>(std::move(client), tls ? &*tls : nullptr);
+    std::make_shared<http::Connection>(shared, std::move(wrapped), host)->start();
   }
 
   // Returns when nothing is left to wait for.

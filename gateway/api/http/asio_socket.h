@@ -24,9 +24,9 @@ using Timer = boost::asio::basic_waitable_timer<
     std::chrono::steady_clock, boost::asio::wait_traits<std::chrono::steady_clock>, IoExecutor>;
 
 // Borrows the TLS context, if there is one. Belongs to the I/O thread.
-class AsioTransport final : public Transport {
+class AsioSocket final : public ClientSocket {
  public:
-  AsioTransport(Socket socket, boost::asio::ssl::context* tls)
+  AsioSocket(Socket socket, boost::asio::ssl::context* tls)
       : socket_(std::move(socket)), timer_(socket_.get_executor()) {
     if (tls != nullptr) tls_.emplace(socket_, *tls);
   }
