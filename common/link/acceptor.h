@@ -7,10 +7,10 @@
 #include <thread>
 #include <vector>
 
+#include <sys/socket.h>
+
 #include "common/base/file.h"
 #include "common/link/listen_address.h"
-
-struct sockaddr;
 
 namespace hearth {
 

@@ -7,7 +7,8 @@
 namespace hearth {
 namespace {
 
-const Request& checked(const Request& request, const EngineLimits& limits) {
+// Returns the length of its prompt.
+size_t check_request(const Request& request, const EngineLimits& limits) {
   check_prompt(request.prompt, limits);
   for (const auto& bias : request.sampling.logit_bias) {
     blaming("logit_bias", [&] { check_token("the logit_bias token", bias.first, limits); });
@@ -17,14 +18,14 @@ const Request& checked(const Request& request, const EngineLimits& limits) {
     bad_input("logprobs for the {} likeliest tokens are more than the limit of {}", top,
               kMaxLogprobs);
   }
-  return request;
+  return request.prompt.size();
 }
 
 }  // namespace
 
 Decoder::Decoder(const Request& request, const EngineLimits& limits)
     : vocabulary_(limits.vocabulary),
-      prompt_length_(checked(request, limits).prompt.size()),
+      prompt_length_(check_request(request, limits)),
       length_limit_(prompt_length_ + std::min(request.max_tokens.value_or(SIZE_MAX),
                                               limits.context - prompt_length_)),
       next_position_(request.prompt_logprobs ? 0 : prompt_length_ - 1),
