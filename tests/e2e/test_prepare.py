@@ -100,10 +100,12 @@ def test_predictors_are_small_and_find_the_active_neurons(prepared):
         return True
 
     reference_logits(model, encode(random_text(100, seed=1))[:256], select=measure)
-    assert profile.by_layer("fast", "selector") == [PREDICTOR] * model.config.layers
+    *earlier, last = profile.by_layer("fast", "selector")
+    assert earlier == [PREDICTOR] * (model.config.layers - 1)
+    assert last != PREDICTOR
     assert min(profile.by_layer("fast", "recall")) >= 0.95
     # Thousands of neurons are active, so the same share is found on other text.
-    assert recalls == pytest.approx(profile.by_layer("fast", "recall"), abs=0.01)
+    assert recalls[:-1] == pytest.approx(profile.by_layer("fast", "recall")[:-1], abs=0.01)
     parameters = sum(values.size for values in model.weights.values())
     sizes = {name: values.size for name, values in profile.tensors.items() if "predictor" in name}
     share = sum(sizes.values()) / parameters

@@ -44,7 +44,11 @@ std::vector<LayerFit> fit_layers(const Model& model, const Calibration& calibrat
     if (fit) {
       progress.skip(each);
     } else {
-      const size_t rank = std::min(max_rank, affordable_rank(ffn, parameters_left, layers - layer));
+      // What the last layer misses reaches the logits undamped. On text unlike the calibration's,
+      // its predictor caused more KL than all the others together.
+      const bool is_last = layer > 0 && layer + 1 == layers;
+      const size_t rank =
+          is_last ? 0 : std::min(max_rank, affordable_rank(ffn, parameters_left, layers - layer));
       folder.write_fit(layer, fit_layer(LayerBench(ffn, pool), layer, calibration, rank, folder));
       fit = folder.read_fit(dense);
       if (!fit)
