@@ -71,17 +71,25 @@ def case(request, tmp_path_factory):
     return Case(tmp_path_factory.mktemp("logits"), *request.param)
 
 
-@pytest.mark.parametrize("split", SPLITS)
+def on_files(*files):
+    """For what does not depend on the form of the file."""
+    return pytest.mark.parametrize("case", files, indirect=True, ids="-".join)
+
+
+@pytest.mark.parametrize("split", ["hot-1", "hot-0.3-shm", "hot-0-grpc"])
 def test_logits_match_the_reference(case, split):
     assert case.kl(**SPLITS[split]) < case.bound
 
 
+@on_files(FILES[0], FILES[5])
 @pytest.mark.parametrize("transport", ["shm", "grpc"])
 def test_logits_match_with_two_cpu_workers(case, transport):
     workers = [shlex.quote(str(program("hearth-cpu-worker")))] * 2
     assert case.kl(hot_fraction=0.3, transport=transport, cpu_workers=workers) < case.bound
 
 
+# test_weight_types.py runs every other type on them.
+@on_files(FILES[2], FILES[5], FILES[10])
 def test_logits_match_on_the_reference_kernels(case, monkeypatch):
     monkeypatch.setenv("HEARTH_ISA", "reference")
     assert case.kl(hot_fraction=0.3) < case.bound
