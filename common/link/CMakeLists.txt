@@ -1,7 +1,6 @@
 hearth_library(hearth_link
   SOURCES cold_server.cc layout.cc mailbox_server.cc shared_memory.cc word.cc
-  PUBLIC hearth_base
-  PRIVATE hearth_model)
+  PUBLIC hearth_base)
 set_source_files_properties(cold_server.cc PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")
 
 hearth_library(hearth_rpc

@@ -1,7 +1,9 @@
 #include "common/link/cold_server.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "common/base/clock.h"
-#include "common/model/blocks.h"
 
 namespace hearth {
 namespace {
@@ -15,7 +17,8 @@ void await_input(const Fence& fence, bool poll, const std::stop_token& stop) {
 }
 
 bool is_finite(std::span<const float> values) {
-  return all_finite(WeightType::kF32, std::as_bytes(values));
+  // Counting, unlike a search, has no early exit, and so it vectorizes.
+  return std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) == 0;
 }
 
 // Later, in the logits, nobody could tell which worker it was.
