@@ -16,11 +16,8 @@ target_include_directories(hearth_cpu_worker INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpu_worker/include>)
 # The package names the gRPC that these objects were compiled for. Asking pkg-config again would
 # cost each of its users about 20 seconds.
-set(grpc_libraries ${GRPC_LIBRARIES} protobuf)
-list(REMOVE_DUPLICATES grpc_libraries)
-target_link_directories(hearth_cpu_worker INTERFACE ${GRPC_LIBRARY_DIRS})
 target_link_libraries(hearth_cpu_worker PRIVATE
-  ${grpc_libraries} fmt::fmt spdlog::spdlog OpenSSL::Crypto Threads::Threads)
+  ${GRPC_LINK_FLAGS} protobuf fmt::fmt spdlog::spdlog OpenSSL::Crypto Threads::Threads)
 if(HEARTH_SANITIZE)
   target_link_options(hearth_cpu_worker INTERFACE -fsanitize=${HEARTH_SANITIZE})
 endif()

@@ -20,7 +20,7 @@ function(hearth_proto folder name)
   target_include_directories(${library} SYSTEM PUBLIC ${out})
   target_compile_options(${library} PRIVATE -O1)  # Half the compile time; none of it is hot.
   list(TRANSFORM ARGN PREPEND hearth_proto_)
-  target_link_libraries(${library} PUBLIC ${ARGN} PkgConfig::GRPC protobuf::libprotobuf)
+  target_link_libraries(${library} PUBLIC ${ARGN} Hearth::grpc protobuf::libprotobuf)
 endfunction()
 
 hearth_proto(grpc/health/v1 health)
