@@ -15,8 +15,10 @@ foreach(set IN LISTS sets)
   add_library(hearth_${set} OBJECT
     simd/attention.cc simd/down_block.cc simd/down_list.cc simd/kernels.cc simd/multiply.cc)
   hearth_apply_settings(hearth_${set})
-  # The compiler limits inlining by the size of the whole source.
-  set_target_properties(hearth_${set} PROPERTIES UNITY_BUILD OFF)
+  # GCC limits inlining by the size of the whole source. A linter may read them as one.
+  if(NOT HEARTH_LINT)
+    set_target_properties(hearth_${set} PROPERTIES UNITY_BUILD OFF)
+  endif()
   target_link_libraries(hearth_${set} PRIVATE hearth_model)
   target_compile_definitions(hearth_${set} PRIVATE
     HEARTH_ISA_HEADER="common/kernels/${set}/isa.h" HEARTH_ISA_NAME="${set}")
