@@ -246,7 +246,9 @@ def test_a_run_killed_before_it_has_connected_leaves_nothing(sandbox, model_file
     # The stock workers, held back until the gateway has gone.
     script = 'echo "starting $0"; cat "/dev/fd/$HEARTH_LIFELINE_FD"'
     options = [*worker_after("CPU", script), *worker_after("GPU", script)]
-    run = sandbox.start(program("hearth"), "run", model_file, "-p", "a", *options)
+    # A shell that runs the tests in the background has them ignore SIGINT.
+    launcher = ("env", "--default-signal=INT")
+    run = sandbox.start(*launcher, program("hearth"), "run", model_file, "-p", "a", *options)
     run.wait_for_log("starting .*cpu-worker")
     run.wait_for_log("starting .*gpu-worker")
     assert list(sandbox.folder.iterdir()) != []
