@@ -10,10 +10,10 @@
 namespace hearth::http {
 namespace {
 
-constexpr std::array<Dialect, 2> kDialects = {{
+constexpr auto kDialects = std::to_array<Dialect>({
     {"/v1/chat/completions", begin_chat, write_openai_error},
     {"/v1/completions", begin_completion, write_openai_error},
-}};
+});
 
 }  // namespace
 
