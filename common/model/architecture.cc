@@ -202,6 +202,11 @@ void check_config(const ModelConfig& config) {
   if (!(config.logit_cap == 0 || (config.logit_cap >= 1e-3 && config.logit_cap <= 1e9))) {
     bad_input("{}: the cap on logits is {}, which is not usable", config.origin, config.logit_cap);
   }
+  for (const double scale : {config.embedding_scale, config.branch_scale, config.logit_divisor}) {
+    if (scale >= 1e-4 && scale <= 1e4) continue;
+    bad_input("{}: a scale of the embedding, residual or logits is {}, which is not usable",
+              config.origin, scale);
+  }
   const WindowRule& window = config.window;
   if (window.size != 0) check("sliding window", window.size, INT64_MAX);
   if (window.full_every != 0) check("sliding window pattern", window.full_every, 1 << 30);
@@ -228,14 +233,18 @@ Model assemble_model(const ModelConfig& config, TakeTensor take, HasTensor has) 
               .vocabulary = static_cast<size_t>(config.vocabulary),
               .context_limit = static_cast<size_t>(config.context_limit),
               .dynamic_rope = config.dynamic_rope,
-              .norm_epsilon = static_cast<float>(config.norm_epsilon),
               .ropes = {family.positions.empty() ? config.rope : Rope()},
               .embedding = parts.table(family.embedding, config.vocabulary, narrow),
               .project_in = parts.table(family.project_in, width, narrow),
               .project_out = parts.table(family.project_out, narrow, width),
+              .logit_divisor = static_cast<float>(config.logit_divisor),
               .logit_cap = static_cast<float>(config.logit_cap)};
   if (config.window_rope) model.ropes.push_back(*config.window_rope);
   for (Rope& rope : model.ropes) rope.head_width = config.head_width;
+  // Only norms read the residual, so shrinking every branch is the same as enlarging the embedding,
+  // and the norms' epsilon with it.
+  model.embedding_scale = static_cast<float>(config.embedding_scale / config.branch_scale);
+  model.norm_epsilon = static_cast<float>(config.norm_epsilon / std::pow(config.branch_scale, 2));
   if (family.scaled_embedding) model.embedding_scale = std::sqrt(static_cast<float>(width));
   if (!family.positions.empty()) {
     model.positions =

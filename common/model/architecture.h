@@ -49,6 +49,9 @@ struct ModelConfig {
   bool scores_shrink_by_layer = false;  // They are divided by the layer's number, from 1.
   bool dynamic_rope = false;
   double logit_cap = 0;
+  double embedding_scale = 1;
+  double branch_scale = 1;  // Of what each mixer and FFN adds to the residual.
+  double logit_divisor = 1;
   std::string weights_file;  // A folder's, if it does not have the usual name.
 };
 

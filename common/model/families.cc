@@ -145,12 +145,13 @@ struct KnownFamily {
   std::array<bool, 3> formats;  // By FileFormat.
 };
 
-constexpr std::array<KnownFamily, 13> kFamilies = {{
+constexpr auto kFamilies = std::to_array<KnownFamily>({
     {"llama", llama, {true, true, true}},
     {"mistral", llama, {false, false, true}},
     {"ministral", llama, {false, false, true}},
     {"sparsellama", llama, {false, false, true}},
     {"bamboo", bamboo, {true, true, true}},
+    {"granite", llama, {true, false, true}},
     {"qwen2", qwen2, {true, false, true}},
     {"qwen3", qwen3, {true, false, true}},
     {"phi3", phi3, {true, false, true}},
@@ -159,7 +160,7 @@ constexpr std::array<KnownFamily, 13> kFamilies = {{
     {"falcon", falcon, {true, true, true}},
     {"gpt2", gpt2, {true, false, true}},
     {"opt", opt, {false, true, true}},
-}};
+});
 
 }  // namespace
 

@@ -148,7 +148,16 @@ void read_sizes(const JsonField& json, ModelConfig& config) {
   if (config.architecture != "qwen2" && json.get<bool>("attention_bias", false)) {
     config.family.qkv_biases = config.family.output_bias = true;
   }
-  if (config.architecture == "llama") json.require("mlp_bias", false);
+  if (config.architecture == "llama" || config.architecture == "granite")
+    json.require("mlp_bias", false);
+}
+
+void read_granite_scales(const JsonField& json, ModelConfig& config) {
+  config.embedding_scale = json.get<double>("embedding_multiplier", 1);
+  config.branch_scale = json.get<double>("residual_multiplier", 1);
+  config.logit_divisor = json.get<double>("logits_scaling", 1);
+  const auto scores = json.get<double>("attention_multiplier", 1);
+  config.score_width = 1 / (scores * std::abs(scores));
 }
 
 void read_llama(const JsonField& json, ModelConfig& config) {
@@ -169,6 +178,7 @@ void read_llama(const JsonField& json, ModelConfig& config) {
     read_window(json, 0, config.window);
     config.norm_epsilon = json.get<double>("rms_norm_eps", 1e-5);
   }
+  if (name.starts_with("granite")) read_granite_scales(json, config);
   config.rope = read_only_rope(json, config);
 }
 
@@ -287,7 +297,8 @@ Json default_sizes(std::string_view name) {
   };
   constexpr const char* kNeurons = "intermediate_size";
   constexpr const char* kContext = "max_position_embeddings";
-  if (name == "llama") return sizes(32000, 4096, 32, 32, {{kNeurons, 11008}});
+  if (name == "llama" || name.starts_with("granite"))
+    return sizes(32000, 4096, 32, 32, {{kNeurons, 11008}});
   if (name == "mistral" || name == "ministral") {
     return sizes(32000, 4096, 32, 32,
                  {{kNeurons, 14336}, {kContext, 131072}, {"num_key_value_heads", 8}});

@@ -112,6 +112,21 @@ void read_gemma3_keys(const ModelKeys& keys, ModelConfig& config) {
   }
 }
 
+// A scale of 0 stands for none.
+void read_granite_keys(const ModelKeys& keys, ModelConfig& config) {
+  const auto scale = [&](std::string_view name) {
+    const double value = keys.get(name, 0.0);
+    return value == 0 ? 1 : value;
+  };
+  config.embedding_scale = scale("embedding_scale");
+  config.branch_scale = scale("residual_scale");
+  config.logit_divisor = scale("logit_scale");
+  if (const double scores = keys.get("attention.scale", 0.0); scores > 0) {
+    config.score_width = 1 / (scores * scores);
+  }
+  keys.require("rope.scaling.finetuned", true);  // In this family, false turns RoPE off.
+}
+
 // llama.cpp's converter leaves out Falcon's RoPE base, and in the 11B it is not the usual one.
 void restore_falcon_11b(const ModelKeys& keys, ModelConfig& config) {
   if (config.layers != 60 || config.width != 4096) return;
@@ -181,6 +196,7 @@ ModelConfig read_gguf_config(const Gguf& gguf) {
   refuse_unmarked_relu(gguf, config);
   if (name == "falcon") restore_falcon_11b(keys, config);
   if (name == "gemma3") read_gemma3_keys(keys, config);
+  if (name.starts_with("granite")) read_granite_keys(keys, config);
 
   keys.require("attention.value_length", config.head_width);
   keys.require("attention.causal", true);

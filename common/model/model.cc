@@ -125,6 +125,9 @@ std::string Model::structure() const {
       facts += fmt::format(" wiring {}", static_cast<int>(layer.wiring));
     }
   }
+  if (architecture.starts_with("granite")) {
+    facts += fmt::format(" scales {} {}", embedding_scale, logit_divisor);
+  }
   if (logit_cap != 0) facts += fmt::format(" cap {}", logit_cap);
   for (const Tensor* tensor : tensors()) {
     facts += fmt::format(" {}x{}:{}", tensor->rows, tensor->columns, info(tensor->type).name);

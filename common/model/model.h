@@ -30,9 +30,10 @@ struct Model {
   NormSpec output_norm;
   std::optional<Tensor> output;   // Absent where the embedding serves as the output head too.
   float predictor_threshold = 0;  // The least score that the file's own predictors select.
-  Tensor output_bias;             // If present, it is added to the logits.
-  float logit_cap = 0;            // If not 0, a logit x becomes cap * tanh(x / cap).
-  std::vector<Tensor> stored;     // Every tensor again, whole and as its file lists it.
+  float logit_divisor = 1;
+  Tensor output_bias;          // If present, it is added to the logits.
+  float logit_cap = 0;         // If not 0, a logit x becomes cap * tanh(x / cap).
+  std::vector<Tensor> stored;  // Every tensor again, whole and as its file lists it.
 
   const Tensor& output_head() const { return output ? *output : embedding; }
   bool has_predictors() const;

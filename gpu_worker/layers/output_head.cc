@@ -35,6 +35,9 @@ void OutputHead::queue(const StepContext& step) const {
 }
 
 void OutputHead::finish(std::span<float> logits) const {
+  if (const float divisor = model_.logit_divisor; divisor != 1) {
+    for (float& logit : logits) logit /= divisor;
+  }
   if (!bias_.empty()) {
     for (size_t i = 0; i < logits.size(); ++i) logits[i] += bias_[i % bias_.size()];
   }

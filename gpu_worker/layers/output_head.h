@@ -18,8 +18,8 @@ class OutputHead {
   // Queues kHead, which ends by downloading Workspace::logits.
   void queue(const StepContext& step) const;
 
-  // Applies the bias and the cap to those logits, on the host. Few models have either, so no device
-  // has an operation for them.
+  // Applies the divisor, the bias and the cap to those logits, on the host. Few models have any, so
+  // no device has an operation for them.
   void finish(std::span<float> logits) const;
 
   size_t weight_bytes() const { return project_out_.bytes() + matrix_.bytes(); }

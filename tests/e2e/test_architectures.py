@@ -120,6 +120,8 @@ FAULTS = {
         "attention_output_norm",
         "ffn_output_norm",
     ],
+    "granite": [{key: 1.0} for key in ("embedding_scale", "branch_scale", "logit_divisor")]
+    + [{"query_scalar": None}],
     "gemma3-scalar": [{"query_scalar": None}, {"global_layers": (5,)}],
     "falcon-7b": ["layernorm.bias", "model.norm.bias", {"activation": "relu"}],
     "falcon-40b": ["post_attention_layernorm"],

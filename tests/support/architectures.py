@@ -44,6 +44,14 @@ GEMMA3 = Config(
 FALCON = Config(
     family="falcon", neurons=384, kv_heads=1, activation="gelu", rope_base=10000.0, context=2048
 )
+GRANITE = Config(
+    family="granite",
+    tied=True,
+    embedding_scale=0.6,
+    branch_scale=0.3,
+    logit_divisor=3.0,
+    query_scalar=64,
+)
 
 # What a GGUF can describe, as well as a folder.
 IN_GGUF = {
@@ -56,6 +64,7 @@ IN_GGUF = {
     "phi4": Config(family="phi3"),
     "phi4-mini": Config(family="phi3", tied=True, rotary_share=0.75, rope_scaling=LONGROPE),
     "gemma3": GEMMA3,
+    "granite": GRANITE,
     "falcon-7b": replace(FALCON, tied=True),
     "falcon-40b": replace(FALCON, heads=6, kv_heads=2, head_width=16, two_norms=True),
 }

@@ -50,6 +50,15 @@ def sparsellama(config, v5):
     return llama(config, v5) | {"hidden_act_param": FATRELU_THRESHOLD}
 
 
+def granite(config, v5):
+    return llama(config, v5) | {
+        "embedding_multiplier": config.embedding_scale,
+        "residual_multiplier": config.branch_scale,
+        "logits_scaling": config.logit_divisor,
+        "attention_multiplier": config.query_scalar**-0.5,
+    }
+
+
 def mistral(config, v5):
     return llama(config, v5) | {"sliding_window": config.window}
 
@@ -132,6 +141,7 @@ FAMILIES = {
     "sparsellama": sparsellama,
     "mistral": mistral,
     "bamboo": mistral,
+    "granite": granite,
     "qwen2": qwen,
     "qwen3": qwen,
     "phi3": phi3,

@@ -115,13 +115,14 @@ def run_layer(x, model, layer, multiply, select, first):
 
     def attention(inputs):
         heads = attend(*(project(inputs, name) for name in "qkv"), model, layer, first)
-        return norm(project(heads, "o"), model, f"{prefix}.attention_output_norm")
+        output = config.branch_scale * project(heads, "o")
+        return norm(output, model, f"{prefix}.attention_output_norm")
 
     def ffn(residual, inputs):
         selected = select(layer, residual if model.predictors else inputs) if select else True
         output = model.ffn(layer).output(inputs, selected, multiply)
         output = plus(output, model.weights.get(f"{prefix}.mlp.down_proj.bias"))
-        return norm(output, model, f"{prefix}.ffn_output_norm")
+        return norm(config.branch_scale * output, model, f"{prefix}.ffn_output_norm")
 
     first_norm, second_norm = f"{prefix}.input_layernorm", f"{prefix}.post_attention_layernorm"
     if config.post_norm:
@@ -147,14 +148,14 @@ def reference_logits(model, tokens, multiply=linear, select=None, first=0):
 
     embedding = weights["model.embed_tokens.weight"]
     x = project(embedding[list(tokens)].astype(np.float64), "model.project_in.weight")
-    if config.family == "gemma3_text":
-        x *= np.sqrt(config.width)
+    x *= np.sqrt(config.width) if config.family == "gemma3_text" else config.embedding_scale
     if config.learned_positions:
         x += weights["model.embed_positions.weight"][: len(x)]
     for layer in range(config.layers):
         x = run_layer(x, model, layer, multiply, select, first if layer == config.layers - 1 else 0)
     x = project(norm(x, model, "model.norm"), "model.project_out.weight")
     x = plus(multiply(x, weights.get("lm_head.weight", embedding)), weights.get("lm_head.bias"))
+    x /= config.logit_divisor
     return config.logit_cap * np.tanh(x / config.logit_cap) if config.logit_cap else x
 
 

@@ -9,6 +9,7 @@ from support.tiny_tokenizer import CHAT_TEMPLATE, CONTROL_TOKENS, MERGES, TOKENS
 
 # GGUF has no key for the activation. Other architectures have SiLU.
 ACTIVATIONS = {"gpt2": "gelu_tanh", "gemma3": "gelu_tanh", "falcon": "gelu"}
+PAIR_NEIGHBOURS = ("llama", "granite", "granitemoe")
 
 
 def pair_adjacent_rows(values, head_width):
@@ -33,7 +34,7 @@ def add_sizes(writer, config):
         writer.add_rope_freq_base(config.rope_base)
     elif config.family != "opt":
         writer.add_layer_norm_eps(config.norm_epsilon)
-    if config.family in ("llama", "bamboo", "phi3"):
+    if config.family in ("llama", "bamboo", "phi3", "granite"):
         writer.add_rope_dimension_count(config.rotary_width)
 
 
@@ -63,6 +64,11 @@ def add_config(writer, config):
     if config.family in ("llama", "qwen3", "gemma3_text"):
         writer.add_key_length(config.head_width)
         writer.add_value_length(config.head_width)
+    if config.family.startswith("granite"):
+        writer.add_embedding_scale(config.embedding_scale)
+        writer.add_residual_scale(config.branch_scale)
+        writer.add_logit_scale(config.logit_divisor)
+        writer.add_attention_scale(config.query_scalar**-0.5)
     if config.rope_scaling:
         add_rope_scaling(writer, config)
     if config.family in ("phi3", "gemma3_text"):
@@ -98,7 +104,10 @@ def gguf_tensors(model):
     names = gguf.get_tensor_name_map(architecture, config.layers)
     for source, values in family_weights(model).items():
         name = names.get_name(source, try_suffixes=[".weight", ".bias"])
-        paired = config.family == "llama" and name.split(".")[-2] in ("attn_q", "attn_k")
+        paired = architecture_of(config) in PAIR_NEIGHBOURS and name.split(".")[-2] in (
+            "attn_q",
+            "attn_k",
+        )
         tensors[name] = pair_adjacent_rows(values, config.head_width) if paired else values
     return tensors
 

@@ -39,6 +39,9 @@ class Config:
     two_norms: bool = False  # Falcon-40B's attention and FFN have a norm each.
     parallel: bool = True  # Falcon's FFN runs beside attention, unless this is off.
     logit_cap: float | None = None
+    embedding_scale: float = 1.0  # These three are Granite's.
+    branch_scale: float = 1.0
+    logit_divisor: float = 1.0
     post_norm: bool = False  # OPT-350m normalizes after each sum,
     embedding_width: int | None = None  # and projects its embedding in and out.
 
@@ -169,6 +172,7 @@ def random_model(config, seed=0):
     if config.family == "gemma3_text":  # It multiplies the embedding by the root of the width.
         weights["model.embed_tokens.weight"] /= width**0.5
         weights["model.norm.weight"] *= width**0.5
+    weights["model.norm.weight"] *= config.logit_divisor
     model = Model(config, weights)
     return model.without("model.norm.") if config.post_norm else model
 
