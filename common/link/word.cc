@@ -8,19 +8,9 @@
 #include <climits>
 
 #include "common/base/clock.h"
+#include "common/base/spin.h"
 
 namespace hearth {
-namespace {
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  __asm__ volatile("yield");
-#endif
-}
-
-}  // namespace
 
 void SharedWord::store_and_wake(uint32_t value) {
   store(value);

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <ctime>
 #include <numeric>
 #include <thread>
 
@@ -9,6 +10,7 @@
 #include "common/base/half.h"
 #include "common/base/json.h"
 #include "common/base/resources.h"
+#include "common/base/spin.h"
 #include "common/base/thread_pool.h"
 #include "tests/support/expect_error.h"
 
@@ -176,6 +178,34 @@ TEST_F(Machine, MemoryIsTheCgroupsWhereThatIsLess) {
   put("sys/fs/cgroup/job/memory.stat", "anon 3000\nfile 4000\n");
   EXPECT_EQ(memory().total, 8000);
   EXPECT_EQ(memory().available, 5000);
+}
+
+TEST(ThreadPool, WhileAwakeRunsEachTaskOnceAndInSlotsOfTheirOwn) {
+  ThreadPool pool(4);
+  for (size_t count = 0; count < 300; ++count) {
+    const ThreadPool::Awake awake(pool);
+    std::vector<std::atomic<int>> runs(count);
+    std::array<std::atomic<int>, 4> in_slot{};
+    pool.run(count, [&](size_t task, size_t slot) {
+      EXPECT_EQ(++in_slot.at(slot), 1);
+      if (task > 0) spin_until([&] { return runs[task - 1] > 0; });
+      ++runs[task];
+      --in_slot.at(slot);
+    });
+    EXPECT_EQ(std::count(runs.begin(), runs.end(), 1), count);
+  }
+}
+
+TEST(ThreadPool, WhileAwakeRethrowsAnErrorAndGoesOn) {
+  ThreadPool pool(3);
+  const ThreadPool::Awake awake(pool);
+  const auto faulty = [](size_t task, size_t /*slot*/) {
+    if (task % 7 == 3) bad_input("task {}", task);
+  };
+  EXPECT_THROW(pool.run(100, faulty), Error);
+  std::atomic<size_t> total = 0;
+  pool.run(100, [&](size_t task, size_t /*slot*/) { total += task; });
+  EXPECT_EQ(total, 4950);
 }
 
 }  // namespace
