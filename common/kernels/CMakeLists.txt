@@ -1,5 +1,5 @@
 hearth_library(hearth_kernels
-  SOURCES elements.cc inputs.cc kernels.cc packing.cc reference/kernels.cc weight_loader.cc
+  SOURCES elements.cc expert.cc inputs.cc kernels.cc packing.cc reference/kernels.cc weight_loader.cc
           weight_memory.cc
   PUBLIC hearth_model)
 target_compile_options(hearth_kernels PRIVATE $<$<CONFIG:Release>:-O3>)

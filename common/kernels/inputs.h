@@ -25,15 +25,15 @@ inline int8_t nearest_code(float value) {
 
 // Some tokens' inputs to a RowMatrix, as floats and as tiles. A view.
 struct Inputs {
-  const float* values = nullptr;     // [tokens][columns]
+  const float* values = nullptr;     // [tokens][columns]; null if no matrix needs them
   const InputTile* tiles = nullptr;  // [tokens][tile_count()]; null if no matrix needs them
   size_t tokens = 0;
   size_t columns = 0;
 
   size_t tile_count() const { return ceil_div(columns, kTile); }
   Inputs slice(size_t first, size_t count) const {
-    return {values + first * columns, tiles == nullptr ? nullptr : tiles + first * tile_count(),
-            count, columns};
+    return {values == nullptr ? nullptr : values + first * columns,
+            tiles == nullptr ? nullptr : tiles + first * tile_count(), count, columns};
   }
 };
 

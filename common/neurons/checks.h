@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <tuple>
 
 #include "common/model/profile.h"
 #include "common/neurons/ffn_job.h"
@@ -35,13 +36,46 @@ inline void check_thresholding(const Thresholding& thresholding, size_t neurons,
   }
 }
 
-inline void check_job(const FfnJob& job, size_t width, size_t neurons, bool has_thresholding) {
+// A layer's experts are alike, so that one layout and one kernel serve them all.
+inline void check_experts(std::span<const FfnSpec> experts) {
+  const auto outline = [](const FfnSpec& ffn) {
+    return std::tuple(ffn.neurons(), ffn.width(), ffn.gate.load_as, ffn.up.load_as,
+                      ffn.down.load_as);
+  };
+  for (const FfnSpec& expert : experts) {
+    check_ffn(expert, {});
+    if (!expert.gated() || expert.activation.on_both || expert.down.column_stride != 0 ||
+        outline(expert) != outline(experts[0])) {
+      bad_input("a layer's experts must have gates, lie by row, and agree in shape and type");
+    }
+  }
+}
+
+inline void check_job_size(const FfnJob& job, size_t width) {
   const size_t values = job.tokens() * width;
   if (job.input.size() != values || job.output.size() != values) {
     bad_input("{} tokens of width {} need {} values, not {}", job.tokens(), width, values,
               job.input.size());
   }
+}
+
+inline void check_expert_job(const FfnJob& job, size_t width, size_t experts) {
+  check_job_size(job, width);
   for (const Selection& selection : job.selections) {
+    if (selection.kind != Selection::Kind::kExperts ||
+        selection.weights.size() != selection.neurons.size()) {
+      bad_input("in a layer of experts, each token must list experts, with a weight for each");
+    }
+    check_neuron_list(selection.neurons, experts, "expert");
+  }
+}
+
+inline void check_job(const FfnJob& job, size_t width, size_t neurons, bool has_thresholding) {
+  check_job_size(job, width);
+  for (const Selection& selection : job.selections) {
+    if (selection.kind == Selection::Kind::kExperts) {
+      bad_input("a token selects experts, but its layer has none");
+    }
     check_neuron_list(selection.neurons, neurons);
     if (selection.kind == Selection::Kind::kThreshold && neurons > 0 && !has_thresholding) {
       bad_input("a token selects by threshold, but its layer was loaded with no weights for that");

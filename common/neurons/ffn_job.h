@@ -41,12 +41,13 @@ struct FfnStats {
   }
 };
 
-inline void check_neuron_list(std::span<const uint32_t> neurons, size_t limit) {
+inline void check_neuron_list(std::span<const uint32_t> neurons, size_t limit,
+                              const char* item = "neuron") {
   for (size_t i = 0; i < neurons.size(); ++i) {
     if (neurons[i] >= limit)
-      bad_input("neuron {} is out of range: there are {}", neurons[i], limit);
+      bad_input("{} {} is out of range: there are {}", item, neurons[i], limit);
     if (i > 0 && neurons[i] <= neurons[i - 1]) {
-      bad_input("a list of neurons must ascend, but {} follows {}", neurons[i], neurons[i - 1]);
+      bad_input("a list of {}s must ascend, but {} follows {}", item, neurons[i], neurons[i - 1]);
     }
   }
 }

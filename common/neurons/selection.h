@@ -6,13 +6,14 @@
 
 namespace hearth {
 
-// The neurons of a set that one token runs.
+// The neurons of a set, or the experts, that one token runs.
 struct Selection {
   // The numbers are the worker protocol's.
-  enum class Kind : uint32_t { kAll = 0, kList = 1, kThreshold = 2 };
+  enum class Kind : uint32_t { kAll = 0, kList = 1, kThreshold = 2, kExperts = 3 };
 
   Kind kind = Kind::kAll;
-  std::span<const uint32_t> neurons;  // For kList: numbers within the set, ascending.
+  std::span<const uint32_t> neurons;  // For kList and kExperts: positions in the set, ascending.
+  std::span<const float> weights;     // For kExperts: one for each of those.
 
   // That part of the list from `first` to end - 1.
   std::span<const uint32_t> between(uint32_t first, uint32_t end) const {

@@ -150,6 +150,44 @@ std::pair<Expected, Expected> expected_factors(const FfnSpec& ffn, std::span<con
 
 }  // namespace
 
+RandomExperts::RandomExperts(size_t count, WeightType type, size_t neurons, size_t width,
+                             std::optional<WeightType> down_type) {
+  for (uint64_t seed = 100; specs.size() < count; seed += 3) {
+    specs.push_back({Activation::kSilu, random_tensor(type, neurons, width, seed),
+                     random_tensor(type, neurons, width, seed + 1),
+                     random_tensor(down_type.value_or(type), width, neurons, seed + 2)});
+  }
+  shape = Expert::shape_of(specs[0]);
+  memory = Buffer(count * shape.bytes());
+  for (size_t i = 0; i < count; ++i) {
+    const std::span block = memory.as<std::byte>().subspan(i * shape.bytes(), shape.bytes());
+    pack_expert(specs[i], TensorReader::Cache::kKeep, block);
+    blocks.push_back(block.data());
+  }
+}
+
+Expected RandomExperts::expected(std::span<const Selection> selections,
+                                 std::span<const float> inputs, double relative_error) const {
+  const size_t width = shape.width();
+  const std::vector<uint32_t> neurons = random_subset(shape.neurons(), 1, 0);
+  const std::vector<Selection> all(selections.size());
+  Expected total{std::vector<double>(inputs.size()), std::vector<double>(inputs.size())};
+  for (uint32_t expert = 0; expert < specs.size(); ++expert) {
+    const Expected alone = expected_ffn(specs[expert], neurons, all, inputs, relative_error);
+    for (size_t token = 0; token < selections.size(); ++token) {
+      const Selection& selection = selections[token];
+      const auto listed = std::ranges::find(selection.neurons, expert);
+      if (listed == selection.neurons.end()) continue;
+      const double weight = selection.weights[listed - selection.neurons.begin()];
+      for (size_t i = token * width; i < (token + 1) * width; ++i) {
+        total.values[i] += weight * alone.values[i];
+        total.tolerances[i] += std::abs(weight) * alone.tolerances[i];
+      }
+    }
+  }
+  return total;
+}
+
 ThresholdCase::ThresholdCase(const FfnSpec& ffn, std::span<const uint32_t> held,
                              std::span<const float> inputs, bool up_leads)
     : thresholding{up_leads && ffn.gated()} {

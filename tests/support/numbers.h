@@ -4,10 +4,13 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "common/base/buffer.h"
 #include "common/base/random.h"
+#include "common/kernels/expert.h"
 #include "common/model/profile.h"
 #include "common/neurons/ffn_job.h"
 
@@ -60,6 +63,21 @@ Expected expected_product(const Tensor& matrix, std::span<const float> inputs,
 Expected expected_ffn(const FfnSpec& ffn, std::span<const uint32_t> held,
                       std::span<const Selection> selections, std::span<const float> inputs,
                       double relative_error = 1e-6);
+
+// Gated experts of random weights, packed in RAM. With `down_type`, they mix two types.
+struct RandomExperts {
+  RandomExperts(size_t count, WeightType type, size_t neurons, size_t width,
+                std::optional<WeightType> down_type = std::nullopt);
+
+  // Each selection must be of kExperts.
+  Expected expected(std::span<const Selection> selections, std::span<const float> inputs,
+                    double relative_error = 1e-6) const;
+
+  std::vector<FfnSpec> specs;
+  Expert shape;
+  Buffer memory;  // Their blocks, end to end.
+  std::vector<const std::byte*> blocks;
+};
 
 // Random weights for the held neurons, a threshold that about half of them pass and none is near,
 // and the lists that it amounts to.

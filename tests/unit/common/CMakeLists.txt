@@ -7,5 +7,5 @@ hearth_test(link_test SOURCES link_test.cc PRIVATE hearth_link)
 
 # Apart, so that a cross-build needs no planner.
 hearth_test(neurons_test
-  SOURCES kernel_edges_test.cc neurons_test.cc
+  SOURCES experts_test.cc kernel_edges_test.cc neurons_test.cc
   PRIVATE hearth_neurons hearth_test_support)

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "common/kernels/layout.h"
+#include "common/model/layer.h"
+#include "common/model/tensor_reader.h"
+
+namespace hearth {
+
+// An expert is used whole, so all three of its matrices lie by row, and in one block of memory: the
+// same in RAM, on the link and in VRAM. A view of weights on some device.
+struct Expert {
+  // Each matrix starts on a multiple of this within the block, and the block's size is one.
+  static constexpr size_t kAlignment = 256;
+
+  Activation activation;
+  RowMatrix gate, up, down;
+
+  // With no addresses.
+  static Expert shape_of(const FfnSpec& ffn);
+
+  constexpr size_t neurons() const { return up.rows; }
+  constexpr size_t width() const { return up.columns; }
+  constexpr size_t up_offset() const { return round_up(gate.bytes(), kAlignment); }
+  constexpr size_t down_offset() const { return up_offset() + round_up(up.bytes(), kAlignment); }
+  constexpr size_t bytes() const { return down_offset() + round_up(down.bytes(), kAlignment); }
+  // Whether its input must be rounded into tiles.
+  constexpr bool takes_tiles() const { return !is_float(gate.type) || !is_float(up.type); }
+
+  // The expert of this shape that `block` holds.
+  constexpr Expert at(const std::byte* block) const {
+    Expert expert = *this;
+    expert.gate.data = block;
+    expert.up.data = block + up_offset();
+    expert.down.data = block + down_offset();
+    return expert;
+  }
+};
+
+// Reads an expert into a block of RAM, without changing a weight. Thread-safe.
+void pack_expert(const FfnSpec& ffn, TensorReader::Cache cache, std::span<std::byte> block);
+
+}  // namespace hearth
