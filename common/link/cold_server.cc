@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
+#include <utility>
 
 #include "common/base/clock.h"
 
@@ -33,24 +35,97 @@ void check_answer(size_t layer, const FfnJob& job) {
   }
 }
 
+bool has_experts(const CpuCommand& command) { return (command.flags & CpuCommand::kExperts) != 0; }
+
+bool lends_expert(const CpuCommand& command) {
+  return command.operation == CpuOperation::kLend && has_experts(command);
+}
+
+std::span<std::byte> room_of(const SharedMemory& memory, const CpuCommand& command) {
+  return memory.array<std::byte>(command.piece, memory.bytes().size() - command.piece);
+}
+
+class Wakefulness {
+ public:
+  explicit Wakefulness(ColdBackend& backend) : backend_(backend) { backend_.stay_awake(true); }
+  Wakefulness(const Wakefulness&) = delete;
+  Wakefulness& operator=(const Wakefulness&) = delete;
+  ~Wakefulness() { backend_.stay_awake(false); }
+
+ private:
+  ColdBackend& backend_;
+};
+
 }  // namespace
 
 void ColdServer::run_step(std::span<const CpuCommand> commands, const std::stop_token& stop) {
-  for (size_t i = 0; i < commands.size(); ++i) {
+  size_t in_turn = commands.size();
+  while (in_turn > 0 && lends_expert(commands[in_turn - 1]) && commands[in_turn - 1].wait == 0)
+    --in_turn;
+  next_lend_ = in_turn;
+  lent_bytes_ = 0;
+  std::optional<Wakefulness> wakefulness;
+  for (size_t i = 0; i < in_turn; ++i) {
     const CpuCommand& command = commands[i];
     if (command.operation != CpuOperation::kCold && command.operation != CpuOperation::kLend) {
       bad_input("operation {} is not for a CPU worker", static_cast<uint32_t>(command.operation));
     }
+    const bool polls = (command.flags & CpuCommand::kPollFence) != 0;
     if (command.wait != 0) {
-      await_input(memory_.at<Fence>(command.wait), (command.flags & CpuCommand::kPollFence) != 0,
-                  stop);
+      const Fence& input = memory_.at<Fence>(command.wait);
+      if (command.operation == CpuOperation::kCold) lend_while_idle(commands, input);
+      await_input(input, polls, stop);
     }
+    // No sooner, since the layers before a GPU's run on these cores.
+    if (polls && !wakefulness) wakefulness.emplace(backend_);
+    answer(i, command);
+  }
+  for (; next_lend_ < commands.size(); ++next_lend_) answer(next_lend_, commands[next_lend_]);
+}
+
+void ColdServer::answer(size_t index, const CpuCommand& command) {
+  if (has_experts(command) && memory_.at<Fence>(command.signal).is_set()) {
+    channel_.results[index] = {.started_ns = monotonic_ns()};
+    if (index == next_lend_) lent_bytes_ = 0;
+    channel_.mailbox.note_progress();
+  } else if (lends_expert(command)) {
+    lend_part(index, command, SIZE_MAX);
+  } else {
     const uint64_t started_ns = monotonic_ns();
     const FfnStats stats = perform(command);
-    channel_.results[i] = WorkResult::of(stats, started_ns);
-    memory_.at<Fence>(command.signal).signal();
-    channel_.mailbox.note_progress();
+    channel_.results[index] = WorkResult::of(stats, started_ns);
+    signal(command);
   }
+}
+
+// A part takes a few microseconds, which is all that misses can be kept waiting.
+void ColdServer::lend_while_idle(std::span<const CpuCommand> commands, const Fence& awaited) {
+  constexpr size_t kPartBytes = size_t{32} << 10;
+  while (next_lend_ < commands.size() && !awaited.is_set()) {
+    if (lend_part(next_lend_, commands[next_lend_], kPartBytes)) ++next_lend_;
+  }
+}
+
+// True if that ended the command.
+bool ColdServer::lend_part(size_t index, const CpuCommand& command, size_t bytes) {
+  const size_t first = index == next_lend_ ? std::exchange(lent_bytes_, 0) : 0;
+  const uint64_t started_ns = monotonic_ns();
+  const bool ended =
+      backend_.lend_expert(command.layer, command.expert, first, bytes, room_of(memory_, command));
+  WorkResult& result = channel_.results[index];
+  if (first == 0) result = {.started_ns = started_ns};
+  result.nanoseconds += monotonic_ns() - started_ns;
+  if (ended) {
+    signal(command);
+  } else {
+    lent_bytes_ = first + bytes;
+  }
+  return ended;
+}
+
+void ColdServer::signal(const CpuCommand& command) {
+  memory_.at<Fence>(command.signal).signal();
+  channel_.mailbox.note_progress();
 }
 
 FfnStats ColdServer::perform(const CpuCommand& command) {
@@ -61,8 +136,7 @@ FfnStats ColdServer::perform(const CpuCommand& command) {
     if (!backend_.is_stock()) check_answer(command.layer, job);
     return stats;
   }
-  backend_.lend(command.layer, command.first_group, command.groups,
-                memory_.array<std::byte>(command.piece, memory_.bytes().size() - command.piece));
+  backend_.lend(command.layer, command.first_group, command.groups, room_of(memory_, command));
   return {};
 }
 
@@ -73,11 +147,15 @@ FfnJob ColdServer::read_job(const CpuCommand& command) {
   for (size_t token = 0; token < command.tokens; ++token) {
     const SharedSelection shared = channel_.selections[token];
     const Selection::Kind kind = shared.kind;
+    const bool fits = shared.count <= channel_.list_capacity;
+    const size_t row = token * channel_.list_capacity;
     if (kind == Selection::Kind::kAll || kind == Selection::Kind::kThreshold) {
       selections_[token] = {kind};
-    } else if (kind == Selection::Kind::kList && shared.count <= channel_.list_capacity) {
-      selections_[token] = {kind,
-                            channel_.lists.subspan(token * channel_.list_capacity, shared.count)};
+    } else if (kind == Selection::Kind::kList && fits) {
+      selections_[token] = {kind, channel_.lists.subspan(row, shared.count)};
+    } else if (kind == Selection::Kind::kExperts && fits && !channel_.weights.empty()) {
+      selections_[token] = {kind, channel_.lists.subspan(row, shared.count),
+                            channel_.weights.subspan(row, shared.count)};
     } else {
       bad_input("a selection of kind {} and {} neurons is not valid", static_cast<uint32_t>(kind),
                 shared.count);

@@ -27,6 +27,15 @@ class ColdBackend {
                     std::span<std::byte> /*block*/) {
     bad_input("this worker does not lend its neurons");
   }
+
+  // The same for up to `count` bytes of an expert, from byte `first` on. True if they end it.
+  virtual bool lend_expert(size_t /*layer*/, size_t /*position*/, size_t /*first*/,
+                           size_t /*count*/, std::span<std::byte> /*block*/) {
+    bad_input("this worker does not lend its experts");
+  }
+
+  // While a GPU runs a step, the gaps between commands are too short to sleep in.
+  virtual void stay_awake(bool /*awake*/) {}
 };
 
 // Answers the commands in shared memory, on a thread of its own. The stock CPU worker runs
@@ -43,6 +52,10 @@ class ColdServer final : private MailboxServer<CpuCommand>::Handler {
 
  private:
   void run_step(std::span<const CpuCommand> commands, const std::stop_token& stop) override;
+  void answer(size_t index, const CpuCommand& command);
+  void lend_while_idle(std::span<const CpuCommand> commands, const Fence& awaited);
+  bool lend_part(size_t index, const CpuCommand& command, size_t bytes);
+  void signal(const CpuCommand& command);
   FfnStats perform(const CpuCommand& command);
   FfnJob read_job(const CpuCommand& command);
 
@@ -50,6 +63,8 @@ class ColdServer final : private MailboxServer<CpuCommand>::Handler {
   ColdChannel channel_;
   ColdBackend& backend_;
   std::vector<Selection> selections_;
+  size_t next_lend_ = 0;              // Of the commands that end the step and wait for nothing.
+  size_t lent_bytes_ = 0;             // Of the expert that is being lent.
   MailboxServer<CpuCommand> server_;  // Last, so that its thread ends first.
 };
 

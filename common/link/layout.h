@@ -22,10 +22,11 @@ struct LinkShape {
   size_t max_tokens = 0;   // In one step.
   size_t max_outputs = 0;  // Tokens of one step that get logits.
   size_t kv_pages = 0;
-  std::vector<size_t> list_capacities;  // For each CPU worker, its most neurons in a layer.
+  std::vector<size_t> list_capacities;  // For each CPU worker, the longest list of a token.
   size_t pieces = 0;                    // That the CPU workers lend in a long step.
   size_t piece_bytes = 0;               // Of the largest.
-  bool observed = false;                // Has room for every layer's FFN input.
+  size_t picks = 0;       // The experts that a token takes in a layer; 0 if the model has none.
+  bool observed = false;  // Has room for every layer's FFN input.
 };
 
 // One piece is being written, one is being uploaded, and one absorbs the jitter between them.
@@ -42,7 +43,8 @@ struct ColdLayout {
   uint64_t lists = 0;
   uint64_t list_capacity = 0;
   uint64_t command_capacity = 0;
-  uint64_t ring = 0;  // kRingSlots pieces. Commands name them, so a worker is not told this.
+  uint64_t weights = 0;  // 0 if no layer has experts.
+  uint64_t ring = 0;     // kRingSlots pieces. Commands name them, so a worker is not told this.
 };
 
 // The same areas, mapped and checked. A view.
@@ -60,6 +62,7 @@ struct ColdChannel {
   std::span<float> output;
   std::span<SharedSelection> selections;
   std::span<uint32_t> lists;
+  std::span<float> weights;  // Shaped like the lists, or empty.
 };
 
 // What the GPU worker did in a whole step.

@@ -19,6 +19,14 @@ Activation read_activation(const v1::FfnLayer& message) {
   }
 }
 
+void write_activation(const Activation& activation, v1::FfnLayer& message) {
+  message.set_activation(activation.on_both ? v1::ACTIVATION_DRELU
+                         : activation.threshold != 0
+                             ? v1::ACTIVATION_FATRELU
+                             : static_cast<v1::Activation>(activation.curve));
+  message.set_activation_threshold(activation.threshold);
+}
+
 }  // namespace
 
 void write_message(const Tensor& tensor, v1::Tensor& message) {
@@ -72,12 +80,7 @@ Thresholding read_message(const v1::Thresholding& message) {
 }
 
 void write_message(const FfnSpec& ffn, std::span<const uint32_t> neurons, v1::FfnLayer& message) {
-  const Activation& activation = ffn.activation;
-  message.set_activation(activation.on_both ? v1::ACTIVATION_DRELU
-                         : activation.threshold != 0
-                             ? v1::ACTIVATION_FATRELU
-                             : static_cast<v1::Activation>(activation.curve));
-  message.set_activation_threshold(activation.threshold);
+  write_activation(ffn.activation, message);
   if (ffn.gated()) write_message(ffn.gate, *message.mutable_gate());
   write_message(ffn.up, *message.mutable_up());
   write_message(ffn.down, *message.mutable_down());
@@ -93,6 +96,27 @@ FfnSpec read_message(const v1::FfnLayer& message) {
   return ffn;
 }
 
+void write_message(std::span<const FfnSpec> experts, std::span<const uint32_t> numbers,
+                   v1::FfnLayer& message) {
+  write_activation(experts[0].activation, message);
+  for (size_t i = 0; i < experts.size(); ++i) {
+    v1::Expert& expert = *message.add_experts();
+    expert.set_number(numbers[i]);
+    write_message(experts[i].gate, *expert.mutable_gate());
+    write_message(experts[i].up, *expert.mutable_up());
+    write_message(experts[i].down, *expert.mutable_down());
+  }
+}
+
+std::vector<FfnSpec> read_experts(const v1::FfnLayer& message) {
+  std::vector<FfnSpec> experts;
+  for (const v1::Expert& expert : message.experts()) {
+    experts.push_back({read_activation(message), read_message(expert.gate()),
+                       read_message(expert.up()), read_message(expert.down())});
+  }
+  return experts;
+}
+
 void write_message(const ColdLayout& layout, v1::SharedMemoryLayout& message) {
   message.set_mailbox(layout.mailbox);
   message.set_commands(layout.commands);
@@ -103,12 +127,14 @@ void write_message(const ColdLayout& layout, v1::SharedMemoryLayout& message) {
   message.set_lists(layout.lists);
   message.set_list_capacity(layout.list_capacity);
   message.set_command_capacity(layout.command_capacity);
+  message.set_weights(layout.weights);
 }
 
 ColdLayout read_message(const v1::SharedMemoryLayout& message) {
   return {message.mailbox(), message.commands(),      message.results(),
           message.input(),   message.output(),        message.selections(),
-          message.lists(),   message.list_capacity(), message.command_capacity()};
+          message.lists(),   message.list_capacity(), message.command_capacity(),
+          message.weights()};
 }
 
 }  // namespace hearth

@@ -33,6 +33,11 @@ Thresholding read_message(const v1::Thresholding& message);
 void write_message(const FfnSpec& ffn, std::span<const uint32_t> neurons, v1::FfnLayer& message);
 FfnSpec read_message(const v1::FfnLayer& message);
 
+// For a layer of experts, which share their activation. `numbers` has one for each.
+void write_message(std::span<const FfnSpec> experts, std::span<const uint32_t> numbers,
+                   v1::FfnLayer& message);
+std::vector<FfnSpec> read_experts(const v1::FfnLayer& message);
+
 void write_message(const ColdLayout& layout, v1::SharedMemoryLayout& message);
 ColdLayout read_message(const v1::SharedMemoryLayout& message);
 

@@ -17,12 +17,14 @@ namespace hearth {
 
 enum class CpuOperation : uint32_t {
   kCold = 1,  // Waits for the FFN's input, writes its neurons' share of the output, and signals.
-  kLend = 2,  // Waits for room, writes a piece of its neurons, and signals.
+  kLend = 2,  // Waits for room, writes a piece of its neurons or an expert, and signals.
 };
 
 struct CpuCommand {
   static constexpr uint16_t kNoSkip = 1;
   static constexpr uint16_t kPollFence = 2;
+  // Its layer has experts. Such a command is cancelled if its `signal` is set before it begins.
+  static constexpr uint16_t kExperts = 4;
 
   CpuOperation operation;
   uint32_t layer;
@@ -36,7 +38,8 @@ struct CpuCommand {
   uint32_t groups;
   uint32_t neurons;
   float threshold;  // For kCold.
-  uint64_t reserved_tail;
+  uint32_t expert;  // For kLend with kExperts: a position.
+  uint32_t reserved_tail;
 };
 
 struct WorkResult {
@@ -74,6 +77,7 @@ struct Mailbox {
 };
 
 static_assert(sizeof(CpuCommand) == 64 && offsetof(CpuCommand, piece) == 32);
+static_assert(offsetof(CpuCommand, expert) == 56);
 static_assert(sizeof(WorkResult) == 64);
 static_assert(sizeof(Mailbox) == 512 && offsetof(Mailbox, failed) == 72);
 

@@ -1,5 +1,7 @@
 #include "common/model/layer.h"
 
+#include <numeric>
+
 namespace hearth {
 namespace {
 
@@ -15,6 +17,12 @@ std::vector<const Tensor*> concatenate(std::initializer_list<std::vector<const T
 }
 
 }  // namespace
+
+std::vector<uint32_t> FfnSpec::every_neuron() const {
+  std::vector<uint32_t> numbers(neurons());
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}
 
 // Stored fingerprints depend on the order of both lists.
 

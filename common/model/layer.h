@@ -67,6 +67,7 @@ struct FfnSpec {
 
   size_t neurons() const { return up.rows; }
   size_t width() const { return up.columns; }
+  std::vector<uint32_t> every_neuron() const;
   bool gated() const { return gate.present(); }
 
   // The matrix whose product goes through the activation.

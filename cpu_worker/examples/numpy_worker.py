@@ -18,6 +18,8 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "proto"))  # Or put it
 pb, pb_grpc = grpc.protos_and_services("hearth/v1/cpu_worker.proto")
 
 Floats = NDArray[np.float32]
+Ffn = dict[str, Floats]  # By part.
+PARTS = ("gate", "up", "down", "up_bias")
 erf = np.vectorize(math.erf, otypes=[np.float32])
 ACTIVATIONS: dict[int, Any] = {
     pb.ACTIVATION_SILU: lambda x, _: x * (1 + np.tanh(x / 2)) / 2,
@@ -34,22 +36,53 @@ def require(condition: Any, complaint: str) -> None:
         raise ValueError(complaint)
 
 
-def fetch(inputs: Iterator[Any], index: int, layer: Any, part: str) -> Generator[Any, None, Floats]:
-    """Asks the gateway for one part of a layer, which comes with a row for each neuron."""
-    rows = np.empty((len(layer.neurons), 1 if part == "up_bias" else layer.up.columns), np.float32)
-    first = 0
-    while first < len(rows):
-        yield pb.LoadProgress(fetch=pb.Fetch(layer=index, part=f"PART_{part.upper()}", first=first))
-        chunk = next(inputs).chunk
-        rows[first:][: chunk.count] = np.frombuffer(chunk.floats, "<f4").reshape(chunk.count, -1)
-        first += chunk.count
-    return rows
+def fetch(inputs: Iterator[Any], index: int, layer: Any, expert: int) -> Generator[Any, None, Ffn]:
+    """Asks the gateway for a layer's FFN or one of its experts, with a row for each neuron."""
+    source, ffn = layer.experts[expert] if layer.experts else layer, {}
+    neurons = source.up.rows if layer.experts else len(layer.neurons)
+    for part in (field.name for field, _ in source.ListFields() if field.name in PARTS):
+        rows = ffn[part] = np.empty(
+            (neurons, 1 if part == "up_bias" else source.up.columns), np.float32
+        )
+        while len(rows):
+            wanted = {"part": f"PART_{part.upper()}", "first": neurons - len(rows)}
+            yield pb.LoadProgress(fetch=pb.Fetch(layer=index, expert=expert, **wanted))
+            chunk = next(inputs).chunk
+            rows[: chunk.count] = np.frombuffer(chunk.floats, "<f4").reshape(chunk.count, -1)
+            rows = rows[chunk.count :]
+    return ffn
 
 
-def compute(request: Any, layer: Any, weights: dict[str, Floats]) -> Any:
+def positions(selection: Any, count: int) -> NDArray[np.int64]:
+    listed = np.array(selection.neurons, np.int64)
+    require((listed < count).all(), "a position is out of range")
+    require((np.diff(listed) > 0).all(), "a list of positions must ascend")
+    return listed
+
+
+def run_experts(x: Floats, request: Any, layer: Any, experts: list[Ffn]) -> Any:
+    output, neurons_run = np.zeros_like(x), 0
+    for token, selection in enumerate(request.selections):
+        require(selection.kind == selection.KIND_EXPERTS, "a token must list experts")
+        for position, weight in zip(
+            positions(selection, len(experts)), selection.weights, strict=True
+        ):
+            ffn, activate = experts[position], ACTIVATIONS[layer.activation]
+            gate = activate(ffn["gate"] @ x[token], layer.activation_threshold)
+            output[token] += weight * ((gate * (ffn["up"] @ x[token])) @ ffn["down"])
+            neurons_run += len(gate)
+    return pb.ColdResponse(
+        output=output.tobytes(), neurons_run=neurons_run, neurons_fired=neurons_run
+    )
+
+
+def compute(request: Any, layer: Any, ffns: list[Ffn]) -> Any:
+    weights = ffns[0]
     (neurons, width), tokens = weights["up"].shape, len(request.selections)
     require(0 < len(request.input) == 4 * tokens * width, "the input has the wrong size")
     x = np.frombuffer(request.input, "<f4").reshape(tokens, width)
+    if layer.experts:
+        return run_experts(x, request, layer, ffns)
     activate, cut = ACTIVATIONS[layer.activation], layer.activation_threshold
     up = x @ weights["up"].T + (weights["up_bias"].T if "up_bias" in weights else 0)
     if "gate" not in weights or layer.activation == pb.ACTIVATION_DRELU:
@@ -57,12 +90,10 @@ def compute(request: Any, layer: Any, weights: dict[str, Floats]) -> Any:
     gate = activate(x @ weights["gate"].T, cut) if "gate" in weights else None
     values, rule, neurons_run = up if gate is None else gate * up, layer.thresholding, 0
     for token, selection in enumerate(request.selections):
-        require(selection.kind in pb.Selection.Kind.values(), "a selection's kind is unknown")
+        require(0 <= selection.kind <= selection.KIND_THRESHOLD, "that is no kind for this layer")
         neurons_run += len(selection.neurons) if selection.kind == selection.KIND_LIST else neurons
         if selection.kind == selection.KIND_LIST:
-            listed = np.array(selection.neurons, np.int64)
-            require((listed < neurons).all(), "a neuron is out of range")
-            require((np.diff(listed) > 0).all(), "a list of neurons must ascend")
+            listed = positions(selection, neurons)
             values[token, np.isin(np.arange(neurons), listed, invert=True)] = 0
         elif selection.kind == selection.KIND_THRESHOLD:
             require(len(rule.down_weights) == neurons, "the layer has no weights for a threshold")
@@ -79,7 +110,7 @@ class Worker(pb_grpc.CpuWorkerServicer):  # type: ignore[misc, name-defined]
     def __init__(self) -> None:
         self.in_use = threading.Lock()
         self.session: int | None = None
-        self.layers: list[tuple[Any, dict[str, Floats]]] = []
+        self.layers: list[tuple[Any, list[Ffn]]] = []
 
     @contextlib.contextmanager
     def call(self, context: Any) -> Iterator[None]:
@@ -93,7 +124,7 @@ class Worker(pb_grpc.CpuWorkerServicer):  # type: ignore[misc, name-defined]
             self.in_use.release()
 
     def Describe(self, _request: Any, _context: Any) -> Any:
-        offers = [pb.CAPABILITY_FETCH]
+        offers = [pb.CAPABILITY_FETCH, pb.CAPABILITY_EXPERTS]
         return pb.DescribeResponse(protocol_version=1, name="numpy", capabilities=offers)
 
     def LoadAndFetch(self, inputs: Iterator[Any], context: Any) -> Iterator[Any]:
@@ -101,9 +132,9 @@ class Worker(pb_grpc.CpuWorkerServicer):  # type: ignore[misc, name-defined]
             request, self.session, self.layers = next(inputs).request, None, []
             for index, layer in enumerate(request.layers):
                 require(layer.activation in ACTIVATIONS, "an activation is unknown")
-                self.layers.append((layer, {}))
-                for part in filter(layer.HasField, ("gate", "up", "down", "up_bias")):
-                    self.layers[index][1][part] = yield from fetch(inputs, index, layer, part)
+                self.layers.append((layer, []))
+                for expert in range(max(len(layer.experts), 1)):
+                    self.layers[index][1].append((yield from fetch(inputs, index, layer, expert)))
             self.session = request.session
 
     def Cold(self, requests: Iterator[Any], context: Any) -> Iterator[Any]:

@@ -12,30 +12,41 @@ using namespace hearth::cpu_worker;
 class PlainNeurons final : public Neurons {
  public:
   void add_layer(const Layer& layer, Weights& weights) override {
-    const auto all = [&](Weights::Part part) {
-      return weights.floats(part, 0, layer.neurons.size());
-    };
-    layers_.push_back({layer, layer.gated ? all(Weights::Part::kGate) : std::vector<float>(),
-                       all(Weights::Part::kUp), all(Weights::Part::kDown)});
+    layers_.emplace_back().emplace_back(layer, weights);
+  }
+
+  void add_experts(const Layer& shape, std::span<const Expert> experts) override {
+    layers_.emplace_back();
+    for (const Expert& expert : experts) layers_.back().emplace_back(shape, *expert.weights);
   }
 
   Counts run(const Command& command) override {
-    const Loaded& layer = layers_[command.layer];
+    const std::vector<Ffn>& ffns = layers_[command.layer];
+    const size_t width = ffns[0].width;
     Counts counts;
     for (size_t token = 0; token < command.selections.size(); ++token) {
       const Selection& selection = command.selections[token];
-      const bool listed = selection.kind == Selection::Kind::kList;
       const float threshold = selection.kind == Selection::Kind::kThreshold ? command.threshold : 0;
-      const auto x = command.input.subspan(token * layer.width, layer.width);
-      const auto y = command.output.subspan(token * layer.width, layer.width);
-      for (size_t i = 0; i < (listed ? selection.neurons.size() : layer.neurons.size()); ++i) {
-        const size_t neuron = listed ? selection.neurons[i] : i;
-        const float value = layer.value(neuron, x, threshold);
-        counts.bytes_read += (layer.gated ? 2 : 1) * x.size_bytes();
-        if (value == 0) continue;
-        for (size_t c = 0; c < y.size(); ++c) y[c] += value * layer.down[neuron * layer.width + c];
+      const auto x = command.input.subspan(token * width, width);
+      const auto y = command.output.subspan(token * width, width);
+      const auto add = [&](const Ffn& ffn, size_t neuron, float weight) {
+        const float value = weight * ffn.value(neuron, x, threshold);
+        counts.bytes_read += (ffn.gated ? 2 : 1) * x.size_bytes();
+        if (value == 0) return;
+        for (size_t c = 0; c < width; ++c) y[c] += value * ffn.down[neuron * width + c];
         counts.bytes_read += y.size_bytes();
         ++counts.neurons_fired;
+      };
+      const auto add_all = [&](const Ffn& ffn, float weight) {
+        for (size_t neuron = 0; neuron < ffn.neurons.size(); ++neuron) add(ffn, neuron, weight);
+      };
+      if (selection.kind == Selection::Kind::kExperts) {
+        for (size_t i = 0; i < selection.neurons.size(); ++i)
+          add_all(ffns[selection.neurons[i]], selection.weights[i]);
+      } else if (selection.kind == Selection::Kind::kList) {
+        for (const uint32_t neuron : selection.neurons) add(ffns[0], neuron, 1);
+      } else {
+        add_all(ffns[0], 1);
       }
       command.note_progress();
     }
@@ -43,7 +54,14 @@ class PlainNeurons final : public Neurons {
   }
 
  private:
-  struct Loaded : Layer {
+  struct Ffn : Layer {
+    Ffn(const Layer& layer, Weights& weights) : Layer(layer) {
+      const auto all = [&](Weights::Part part) { return weights.floats(part, 0, neurons.size()); };
+      if (gated) gate = all(Weights::Part::kGate);
+      up = all(Weights::Part::kUp);
+      down = all(Weights::Part::kDown);
+    }
+
     std::vector<float> gate, up, down;
 
     // Zero if the neuron falls short of the threshold.
@@ -65,12 +83,12 @@ class PlainNeurons final : public Neurons {
     }
   };
 
-  std::vector<Loaded> layers_;
+  std::vector<std::vector<Ffn>> layers_;  // Each layer's one FFN, or its experts.
 };
 
 }  // namespace
 
 int main() {
   const auto create = [](const Settings& /*settings*/) { return std::make_unique<PlainNeurons>(); };
-  return serve({.name = "plain", .create = create});
+  return serve({.name = "plain", .create = create, .takes_experts = true});
 }

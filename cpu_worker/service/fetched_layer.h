@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <vector>
 
 #include "common/base/file.h"
 #include "common/model/neuron_reader.h"
@@ -24,18 +25,19 @@ bool can_read(const FfnSpec& ffn);
 // they are loaded by the same code, to the same bits.
 class FetchedLayer {
  public:
-  FetchedLayer(const FfnSpec& remote, uint32_t layer, std::span<const uint32_t> neurons,
+  // `remote` is the layer's FFN, or else its experts.
+  FetchedLayer(std::span<const FfnSpec> remote, uint32_t layer, std::span<const uint32_t> neurons,
                const Fetcher& fetcher);
 
-  // Holds only those neurons, and only while this lives.
-  const FfnSpec& ffn() const { return ffn_; }
+  // Each holds only those neurons, and only while this lives.
+  std::span<const FfnSpec> ffns() const { return ffns_; }
 
  private:
-  void fetch_part(NeuronPart part, uint32_t layer, std::span<const uint32_t> neurons,
-                  const Fetcher& fetcher) const;
+  void fetch_part(size_t position, NeuronPart part, uint32_t layer,
+                  std::span<const uint32_t> neurons, const Fetcher& fetcher) const;
 
   Descriptor file_;
-  FfnSpec ffn_;
+  std::vector<FfnSpec> ffns_;
 };
 
 }  // namespace hearth

@@ -1,6 +1,7 @@
 // The installed header, over the service that the stock worker runs on.
 
 #include <algorithm>
+#include <deque>
 #include <stdexcept>
 
 #include "common/model/neuron_reader.h"
@@ -37,8 +38,11 @@ void call_author(FunctionRef<void()> body) {
 
 class LayerWeights final : public api::Weights {
  public:
-  LayerWeights(const FfnSpec& ffn, NeuronReader& reader, FunctionRef<void()> progress)
-      : ffn_(ffn), reader_(reader), progress_(progress) {}
+  LayerWeights(const FfnSpec& ffn, std::span<const uint32_t> neurons, TensorReader::Cache cache,
+               FunctionRef<void()> progress)
+      : ffn_(ffn), reader_(ffn, neurons, cache, progress), progress_(progress) {}
+
+  NeuronReader& reader() { return reader_; }
 
   std::vector<float> floats(Part part, size_t first, size_t count) override {
     return reader_.floats(ours(part), first, count);
@@ -60,9 +64,21 @@ class LayerWeights final : public api::Weights {
   }
 
   const FfnSpec& ffn_;
-  NeuronReader& reader_;
+  NeuronReader reader_;
   FunctionRef<void()> progress_;
 };
+
+api::Layer public_layer(const FfnSpec& ffn, std::span<const uint32_t> neurons,
+                        const Thresholding& thresholding) {
+  return {.width = ffn.width(),
+          .neurons = {neurons.begin(), neurons.end()},
+          .gated = ffn.gated(),
+          .activation = public_activation(ffn.activation),
+          .activation_threshold = ffn.activation.threshold,
+          .up_leads = thresholding.up_leads,
+          .lead_weights = thresholding.lead_weights,
+          .down_weights = thresholding.down_weights};
+}
 
 class AuthorsNeurons final : public NeuronStore {
  public:
@@ -74,32 +90,40 @@ class AuthorsNeurons final : public NeuronStore {
   void add_layer(const FfnSpec& ffn, std::span<const uint32_t> neurons,
                  const Thresholding& thresholding, TensorReader::Cache cache,
                  FunctionRef<void()> progress) override {
-    NeuronReader reader(ffn, neurons, cache, progress);
-    api::Layer layer{.width = ffn.width(),
-                     .neurons = {neurons.begin(), neurons.end()},
-                     .gated = ffn.gated(),
-                     .activation = public_activation(ffn.activation),
-                     .activation_threshold = ffn.activation.threshold,
-                     .up_leads = thresholding.up_leads,
-                     .lead_weights = thresholding.lead_weights,
-                     .down_weights = thresholding.down_weights};
+    LayerWeights weights(ffn, neurons, cache, progress);
+    api::Layer layer = public_layer(ffn, neurons, thresholding);
     if (ffn.up_bias.present()) {
-      layer.up_bias = reader.floats(NeuronPart::kUpBias, 0, neurons.size());
+      layer.up_bias = weights.reader().floats(NeuronPart::kUpBias, 0, neurons.size());
     }
-    LayerWeights weights(ffn, reader, progress);
     call_author([&] { neurons_->add_layer(layer, weights); });
     shapes_.push_back({ffn.width(), neurons.size(), !thresholding.down_weights.empty()});
   }
 
+  void add_experts(std::span<const FfnSpec> experts, std::span<const uint32_t> numbers,
+                   TensorReader::Cache cache, FunctionRef<void()> progress) override {
+    const std::vector<uint32_t> neurons = experts[0].every_neuron();
+    std::deque<LayerWeights> weights;
+    std::vector<api::Expert> theirs;
+    theirs.reserve(experts.size());
+    for (size_t i = 0; i < experts.size(); ++i) {
+      theirs.push_back({numbers[i], &weights.emplace_back(experts[i], neurons, cache, progress)});
+    }
+    call_author([&] { neurons_->add_experts(public_layer(experts[0], neurons, {}), theirs); });
+    shapes_.push_back({experts[0].width(), neurons.size(), false, experts.size()});
+  }
+
   FfnStats run(size_t layer, const FfnJob& job, FunctionRef<void()> progress) override {
     const Shape& shape = layer_at(shapes_, layer);
-    check_job(job, shape.width, shape.neurons, shape.has_thresholding);
+    shape.experts > 0 ? check_expert_job(job, shape.width, shape.experts)
+                      : check_job(job, shape.width, shape.neurons, shape.has_thresholding);
     uint64_t neurons_run = 0;
     selections_.clear();
     for (const Selection& selection : job.selections) {
-      selections_.push_back({static_cast<api::Selection::Kind>(selection.kind), selection.neurons});
+      selections_.push_back({static_cast<api::Selection::Kind>(selection.kind), selection.neurons,
+                             selection.weights});
       const bool listed = selection.kind == Selection::Kind::kList;
-      neurons_run += listed ? selection.neurons.size() : shape.neurons;
+      const size_t ffns = shape.experts > 0 ? selection.neurons.size() : 1;
+      neurons_run += listed ? selection.neurons.size() : ffns * shape.neurons;
     }
     std::ranges::fill(job.output, 0.0F);
     api::Counts counts;
@@ -115,6 +139,7 @@ class AuthorsNeurons final : public NeuronStore {
     size_t width;
     size_t neurons;
     bool has_thresholding;
+    size_t experts = 0;  // Each has that many neurons.
   };
 
   std::unique_ptr<api::Neurons> neurons_;
@@ -139,8 +164,11 @@ int cpu_worker::serve(const Worker& worker) {
   const auto create = [&](size_t threads, size_t max_tokens) {
     return std::make_unique<AuthorsNeurons>(worker, Settings{threads, max_tokens});
   };
-  return run_cpu_worker(
-      {.program = worker.name, .name = [&] { return worker.name; }, .create = create}, {});
+  return run_cpu_worker({.program = worker.name,
+                         .name = [&] { return worker.name; },
+                         .takes_experts = worker.takes_experts,
+                         .create = create},
+                        {});
 }
 
 }  // namespace hearth

@@ -34,6 +34,7 @@ class CpuService final : public v1::CpuWorker::Service {
       response->add_capabilities(v1::CAPABILITY_SHARED_MEMORY);
       response->add_capabilities(v1::CAPABILITY_FETCH);
       if (kind_.lends) response->add_capabilities(v1::CAPABILITY_LEND);
+      if (kind_.takes_experts) response->add_capabilities(v1::CAPABILITY_EXPERTS);
     });
   }
 

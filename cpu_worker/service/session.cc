@@ -1,5 +1,6 @@
 #include "cpu_worker/service/session.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "common/base/log.h"
@@ -12,13 +13,34 @@ namespace hearth {
 namespace {
 
 // The protocol does not carry the names that the file has for its tensors.
-FfnSpec with_names(FfnSpec ffn, int layer) {
+void give_names(FfnSpec& ffn, int layer) {
   ffn.gate.name = fmt::format("ffn_gate of layer {}", layer);
   ffn.up.name = fmt::format("ffn_up of layer {}", layer);
   ffn.down.name = fmt::format("ffn_down of layer {}", layer);
   ffn.up_bias.name = fmt::format("the bias of ffn_up of layer {}", layer);
-  return ffn;
 }
+
+// A layer's message, read and checked.
+struct RequestedLayer {
+  explicit RequestedLayer(const v1::FfnLayer& message) : ffns(read_experts(message)) {
+    for (const v1::Expert& expert : message.experts()) experts.push_back(expert.number());
+    if (!experts.empty()) {
+      check_experts(ffns);
+      neurons = ffns[0].every_neuron();
+      return;
+    }
+    ffns.push_back(read_message(message));
+    neurons.assign(message.neurons().begin(), message.neurons().end());
+    thresholding = read_message(message.thresholding());
+    check_ffn(ffns[0], neurons);
+    check_thresholding(thresholding, neurons.size(), ffns[0].gated());
+  }
+
+  std::vector<FfnSpec> ffns;      // Its one FFN, or its experts.
+  std::vector<uint32_t> experts;  // Their numbers.
+  std::vector<uint32_t> neurons;  // Of each.
+  Thresholding thresholding;
+};
 
 }  // namespace
 
@@ -34,22 +56,23 @@ CpuSession::CpuSession(const WorkerKind& kind, const v1::LoadRequest& request,
   LinkShape shape{.max_tokens = request.max_tokens()};
   bool has_fetched = false;
   for (int i = 0; i < request.layers_size(); ++i) {
-    const v1::FfnLayer& layer = request.layers(i);
-    const FfnSpec ffn = with_names(read_message(layer), i);
-    const Thresholding thresholding = read_message(layer.thresholding());
-    const std::span<const uint32_t> neurons = items(layer.neurons());
-    check_ffn(ffn, neurons);
-    check_thresholding(thresholding, neurons.size(), ffn.gated());
+    RequestedLayer layer(request.layers(i));
+    for (FfnSpec& ffn : layer.ffns) give_names(ffn, i);
+    std::span<const FfnSpec> ffns = layer.ffns;
     std::optional<FetchedLayer> fetched;
-    if (fetcher && !can_read(ffn)) {
+    if (fetcher && !std::ranges::all_of(ffns, can_read)) {
       if (!std::exchange(has_fetched, true)) {
-        log::info("the gateway's {} is not here; fetching the weights", ffn.up.file.string());
+        log::info("the gateway's {} is not here; fetching the weights", ffns[0].up.file.string());
       }
-      fetched.emplace(ffn, i, neurons, fetcher);
+      ffns = fetched.emplace(ffns, i, layer.neurons, fetcher).ffns();
     }
-    neurons_->add_layer(fetched ? fetched->ffn() : ffn, neurons, thresholding, cache, progress);
+    if (layer.experts.empty()) {
+      neurons_->add_layer(ffns[0], layer.neurons, layer.thresholding, cache, progress);
+    } else {
+      neurons_->add_experts(ffns, layer.experts, cache, progress);
+    }
     progress();
-    shape.width = ffn.width();
+    shape.width = ffns[0].width();
   }
   if (request.has_shared_memory()) {
     const SharedMemory& memory = memory_.emplace(SharedMemory::inherit());
@@ -83,8 +106,8 @@ FfnJob CpuSession::read_job(const v1::ColdRequest& request) {
     if (!v1::Selection::Kind_IsValid(selection.kind())) {
       bad_input("a selection of kind {} is not valid", static_cast<int>(selection.kind()));
     }
-    selections_.push_back(
-        {static_cast<Selection::Kind>(selection.kind()), items(selection.neurons())});
+    selections_.push_back({static_cast<Selection::Kind>(selection.kind()),
+                           items(selection.neurons()), items(selection.weights())});
   }
   return {input_, selections_, output_, request.no_skip(), request.threshold()};
 }

@@ -19,12 +19,17 @@ class NeuronStore : public ColdBackend {
   virtual void add_layer(const FfnSpec& ffn, std::span<const uint32_t> neurons,
                          const Thresholding& thresholding, TensorReader::Cache cache,
                          FunctionRef<void()> progress) = 0;
+
+  // In place of that, for a layer of experts. `numbers` are theirs in the model.
+  virtual void add_experts(std::span<const FfnSpec> experts, std::span<const uint32_t> numbers,
+                           TensorReader::Cache cache, FunctionRef<void()> progress) = 0;
 };
 
 struct WorkerKind {
   std::string program;
   std::function<std::string()> name;  // What it throws reaches the gateway.
   bool lends = false;
+  bool takes_experts = false;
   std::function<std::unique_ptr<NeuronStore>(size_t threads, size_t max_tokens)> create;
 };
 

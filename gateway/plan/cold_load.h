@@ -14,6 +14,18 @@ struct ColdLoad {
     FfnSpec ffn;
     std::vector<uint32_t> neurons;  // The model's numbers, ascending.
     Thresholding thresholding;      // For these neurons alone. Empty if no token selects by it.
+    // In a layer of experts: the worker's own. `ffn` and `neurons` are then all of the first.
+    std::vector<FfnSpec> experts;
+    std::vector<uint32_t> expert_numbers;
+
+    // `numbers` ascend. With none, it is a layer with no neurons, which any worker can load.
+    static Layer of_experts(std::span<const FfnSpec> all, std::vector<uint32_t> numbers) {
+      if (numbers.empty()) return {all[0]};
+      Layer layer{all[numbers[0]], all[0].every_neuron()};
+      for (const uint32_t number : numbers) layer.experts.push_back(all[number]);
+      layer.expert_numbers = std::move(numbers);
+      return layer;
+    }
   };
 
   std::vector<Layer> layers;

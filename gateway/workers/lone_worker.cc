@@ -23,16 +23,20 @@ LoneWorker::~LoneWorker() {
   if (idle_and_well_) worker_->await_exit();
 }
 
-void LoneWorker::load(ColdLoad load, size_t piece_bytes) {
+void LoneWorker::load(ColdLoad load, size_t piece_bytes, size_t commands) {
   size_t longest = 0;
-  for (const ColdLoad::Layer& layer : load.layers)
-    longest = std::max(longest, layer.neurons.size());
-  const LinkLayout& layout = layout_.emplace(LinkShape{.layers = kLongestStep,
+  size_t experts = 0;
+  for (const ColdLoad::Layer& layer : load.layers) {
+    longest = std::max({longest, layer.neurons.size(), layer.experts.size()});
+    experts = std::max(experts, layer.experts.size());
+  }
+  const LinkLayout& layout = layout_.emplace(LinkShape{.layers = commands,
                                                        .width = load.layers.at(0).ffn.width(),
                                                        .max_tokens = load.max_tokens,
                                                        .list_capacities = {longest},
                                                        .pieces = 1,
-                                                       .piece_bytes = piece_bytes});
+                                                       .piece_bytes = piece_bytes,
+                                                       .picks = experts});
   memory_.emplace(SharedMemory::create(std::move(unsized_memory_), layout.bytes));
   worker_->begin_load(std::move(load), *memory_, layout.cold[0], layout.shape);
   await_call();
@@ -80,13 +84,16 @@ LoneWorker::Fault LoneWorker::fault() const {
 }
 
 CpuCommand LoneWorker::cold_command(size_t place, size_t layer, const FfnJob& job) {
-  return with_clear_fences({.operation = CpuOperation::kCold,
-                            .layer = static_cast<uint32_t>(layer),
-                            .tokens = static_cast<uint32_t>(job.tokens()),
-                            .flags = job.no_skip ? CpuCommand::kNoSkip : uint16_t{0},
-                            .wait = layout_->input_ready(place, 0),
-                            .signal = layout_->output_ready(place, 0),
-                            .threshold = job.threshold});
+  const bool has_experts = job.tokens() > 0 && job.selections[0].kind == Selection::Kind::kExperts;
+  return with_clear_fences(
+      {.operation = CpuOperation::kCold,
+       .layer = static_cast<uint32_t>(layer),
+       .tokens = static_cast<uint32_t>(job.tokens()),
+       .flags = static_cast<uint16_t>((job.no_skip ? CpuCommand::kNoSkip : 0) |
+                                      (has_experts ? CpuCommand::kExperts : 0)),
+       .wait = layout_->input_ready(place, 0),
+       .signal = layout_->output_ready(place, 0),
+       .threshold = job.threshold});
 }
 
 CpuCommand LoneWorker::lend_command(size_t layer, size_t first_group, size_t groups,
@@ -98,6 +105,13 @@ CpuCommand LoneWorker::lend_command(size_t layer, size_t first_group, size_t gro
                             .first_group = static_cast<uint32_t>(first_group),
                             .groups = static_cast<uint32_t>(groups),
                             .neurons = static_cast<uint32_t>(neurons)});
+}
+
+CpuCommand LoneWorker::lend_expert_command(size_t layer, size_t position) {
+  CpuCommand command = lend_command(layer, 0, 0, 0);
+  command.flags = CpuCommand::kExperts;
+  command.expert = position;
+  return command;
 }
 
 CpuCommand LoneWorker::with_clear_fences(const CpuCommand& command) {
@@ -121,12 +135,15 @@ void LoneWorker::write_job(const FfnJob& job) {
     const Selection& selection = job.selections[token];
     areas.selections[token] = {selection.kind, static_cast<uint32_t>(selection.neurons.size())};
     std::ranges::copy(selection.neurons, areas.lists.subspan(token * areas.list_capacity).begin());
+    if (selection.weights.empty() || areas.weights.empty()) continue;
+    std::ranges::copy(selection.weights,
+                      areas.weights.subspan(token * areas.list_capacity).begin());
   }
 }
 
 void LoneWorker::ring(std::span<const CpuCommand> commands) {
   const ColdChannel areas = channel();
-  if (commands.size() > kLongestStep) fail(ErrorCode::kInternal, "a step is too long");
+  if (commands.size() > layout_->shape.layers) fail(ErrorCode::kInternal, "a step is too long");
   idle_and_well_ = false;
   std::ranges::copy(commands, areas.commands.begin());
   std::ranges::fill(areas.results, WorkResult{});

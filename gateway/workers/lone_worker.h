@@ -14,6 +14,8 @@ namespace hearth {
 // deadline and the errors are those of a real run. After an error it is spent. Not thread-safe.
 class LoneWorker {
  public:
+  static constexpr size_t kLongestStep = 3;
+
   // Starts or attaches to CPU worker `index` of the options, and returns once it has answered.
   // Only a command that cannot be started is bad input.
   explicit LoneWorker(const LaunchOptions& options, size_t index = 0);
@@ -27,8 +29,8 @@ class LoneWorker {
   // From now on a load or a command that takes longer is a stall, whatever progress it shows.
   void limit_calls(double seconds) { call_limit_seconds_ = seconds; }
 
-  // Once. `piece_bytes` is the room for what it lends.
-  void load(ColdLoad load, size_t piece_bytes = 0);
+  // Once. `piece_bytes` is the room for what it lends, and `commands` the most in a step by hand.
+  void load(ColdLoad load, size_t piece_bytes = 0, size_t commands = kLongestStep);
 
   // Hands the worker the job as it is, right or wrong. Over shared memory it must fit the load's
   // tokens, width and longest layer.
@@ -47,7 +49,6 @@ class LoneWorker {
   Fault fault() const;
 
   // The rest takes a step over shared memory by hand, after load().
-  static constexpr size_t kLongestStep = 3;
 
   const SharedMemory& memory() const { return *memory_; }
   ColdChannel channel() const { return {*memory_, layout_->cold[0], layout_->shape}; }
@@ -55,6 +56,7 @@ class LoneWorker {
   // These reset the command's fences. `place` is its index in the step.
   CpuCommand cold_command(size_t place, size_t layer, const FfnJob& job);
   CpuCommand lend_command(size_t layer, size_t first_group, size_t groups, size_t neurons);
+  CpuCommand lend_expert_command(size_t layer, size_t position);
 
   // Its output too, so that what the worker leaves alone shows.
   void write_job(const FfnJob& job);

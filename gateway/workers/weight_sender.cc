@@ -1,6 +1,7 @@
 #include "gateway/workers/weight_sender.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/base/error.h"
 #include "hearth/v1/cpu_worker.pb.h"
@@ -24,6 +25,12 @@ void write_codes(const NeuronCodes& codes, v1::CodedWeights& message) {
   message.set_columns_per_scale(codes.columns_per_scale);
 }
 
+const FfnSpec& ffn_of(const ColdLoad::Layer& layer, size_t expert) {
+  if (layer.experts.empty() && expert == 0) return layer.ffn;
+  if (expert >= layer.experts.size()) bad_input("it has {} experts there", layer.experts.size());
+  return layer.experts[expert];
+}
+
 }  // namespace
 
 size_t WeightSender::rows_left(const v1::Fetch& fetch) const {
@@ -34,7 +41,7 @@ size_t WeightSender::rows_left(const v1::Fetch& fetch) const {
     }
     const ColdLoad::Layer& layer = load_.layers[fetch.layer()];
     const auto part = static_cast<NeuronPart>(fetch.part());
-    const Tensor& tensor = tensor_of(layer.ffn, part);
+    const Tensor& tensor = tensor_of(ffn_of(layer, fetch.expert()), part);
     const bool by_neuron =
         fetch.format() != v1::Fetch::FORMAT_BLOCKS || has_blocks_by_neuron(layer.ffn, part);
     const size_t rows = by_neuron ? layer.neurons.size() : tensor.rows;
@@ -49,15 +56,15 @@ size_t WeightSender::rows_left(const v1::Fetch& fetch) const {
 void WeightSender::answer(const v1::Fetch& fetch, v1::WeightChunk& chunk) {
   const size_t left = rows_left(fetch);
   const ColdLoad::Layer& layer = load_.layers[fetch.layer()];
-  if (!reader_ || layer_ != fetch.layer()) {
-    layer_ = fetch.layer();
-    reader_.emplace(layer.ffn, layer.neurons,
+  const FfnSpec& ffn = ffn_of(layer, fetch.expert());
+  if (std::exchange(open_, &ffn) != &ffn) {
+    reader_.emplace(ffn, layer.neurons,
                     load_.drop_file_cache ? TensorReader::Cache::kDrop : TensorReader::Cache::kKeep,
                     progress_);
   }
   const auto part = static_cast<NeuronPart>(fetch.part());
-  const WeightType type = tensor_of(layer.ffn, part).load_as;
-  const size_t width = layer.ffn.width();
+  const WeightType type = tensor_of(ffn, part).load_as;
+  const size_t width = ffn.width();
   const auto take = [&](size_t row_bytes) {
     chunk.set_count(std::clamp<size_t>(kChunkBytes / row_bytes, 1, left));
     return chunk.count();
@@ -65,7 +72,7 @@ void WeightSender::answer(const v1::Fetch& fetch, v1::WeightChunk& chunk) {
   if (part == NeuronPart::kUpBias) {
     chunk.set_floats(message_bytes(reader_->floats(part, fetch.first(), take(sizeof(float)))));
   } else if (fetch.format() == v1::Fetch::FORMAT_BLOCKS) {
-    const size_t weights = has_blocks_by_neuron(layer.ffn, part) ? width : layer.ffn.neurons();
+    const size_t weights = has_blocks_by_neuron(ffn, part) ? width : ffn.neurons();
     const size_t count = take(info(type).bytes(weights));
     chunk.set_blocks(message_bytes(reader_->blocks(part, fetch.first(), count)));
   } else if (fetch.format() == v1::Fetch::FORMAT_CODES && !is_float(type)) {

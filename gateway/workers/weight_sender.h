@@ -29,8 +29,8 @@ class WeightSender {
   const ColdLoad& load_;
   std::string_view worker_;
   FunctionRef<void()> progress_;
-  size_t layer_ = 0;
-  std::optional<NeuronReader> reader_;  // Of that layer.
+  const FfnSpec* open_ = nullptr;       // A layer's FFN, or an expert.
+  std::optional<NeuronReader> reader_;  // Of that.
 };
 
 }  // namespace hearth

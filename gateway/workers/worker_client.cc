@@ -164,7 +164,8 @@ WorkerClient::Description WorkerClient::describe() {
     return std::ranges::count(items(response.capabilities()), capability) > 0;
   };
   state_->fetches = offers(v1::CAPABILITY_FETCH);
-  return {response.name(), offers(v1::CAPABILITY_SHARED_MEMORY), offers(v1::CAPABILITY_LEND)};
+  return {response.name(), offers(v1::CAPABILITY_SHARED_MEMORY), offers(v1::CAPABILITY_LEND),
+          offers(v1::CAPABILITY_EXPERTS)};
 }
 
 WorkerClient::CardAnswer WorkerClient::open_card(size_t probe_bytes) {
@@ -243,7 +244,8 @@ void WorkerClient::load_cpu(const ColdLoad& load, const ColdLayout* layout,
   request.set_session(uint64_t{entropy()} << 32 | entropy());
   for (const ColdLoad::Layer& layer : load.layers) {
     v1::FfnLayer& message = *request.add_layers();
-    write_message(layer.ffn, layer.neurons, message);
+    layer.experts.empty() ? write_message(layer.ffn, layer.neurons, message)
+                          : write_message(layer.experts, layer.expert_numbers, message);
     if (layer.thresholding.down_weights.empty()) continue;
     write_message(layer.thresholding, *message.mutable_thresholding());
   }
@@ -279,6 +281,7 @@ FfnStats WorkerClient::run(size_t layer, const FfnJob& job, FunctionRef<void()> 
     v1::Selection& message = *request.add_selections();
     message.set_kind(static_cast<v1::Selection::Kind>(selection.kind));
     message.mutable_neurons()->Add(selection.neurons.begin(), selection.neurons.end());
+    message.mutable_weights()->Add(selection.weights.begin(), selection.weights.end());
   }
 
   v1::ColdResponse& response = state_->response;

@@ -20,6 +20,7 @@ class WorkerClient final : public ColdBackend {
     std::string name;
     bool shared_memory = false;
     bool lend = false;
+    bool experts = false;
   };
 
   struct CardAnswer {

@@ -130,7 +130,7 @@ class Rounding:
 def test_a_worker_that_rounds_more_than_the_stock_one_passes(attach):
     class Coarse(runpy.run_path(EXAMPLE[1])["Worker"]):
         def Cold(self, requests, context):
-            for layer, weights in self.layers:
+            for layer, (weights,) in self.layers:
                 for part in weights.keys() - {"up_bias"}:
                     weights[part] = Rounding(weights[part], getattr(layer, part).load_as)
             yield from super().Cold(requests, context)

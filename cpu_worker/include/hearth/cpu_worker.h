@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -63,12 +64,21 @@ class Weights {
   virtual void note_progress() = 0;
 };
 
-// The neurons that one token runs.
+// One of a layer's experts: a gated FFN that a token runs whole or not at all.
+struct Expert {
+  uint32_t number = 0;  // In the model's layer. Everything else counts along the worker's own list.
+  Weights* weights = nullptr;
+};
+
+// The neurons, or the experts, that one token runs.
 struct Selection {
-  enum class Kind { kAll, kList, kThreshold };
+  enum class Kind { kAll, kList, kThreshold, kExperts };
 
   Kind kind = Kind::kAll;
-  std::span<const uint32_t> neurons;  // For kList: in range, ascending, and maybe none.
+  std::span<const uint32_t> neurons;  // For kList and kExperts: in range, ascending, maybe none.
+  // For kExperts: what each one's output is multiplied by.
+  // NOLINTNEXTLINE(readability-redundant-member-init): callers may then leave it out unwarned.
+  std::span<const float> weights{};
 };
 
 // Some tokens through one layer. A view, which lasts for the call.
@@ -100,6 +110,12 @@ class Neurons {
   virtual void add_layer(const Layer& layer, Weights& weights) = 0;
 
   virtual Counts run(const Command& command) = 0;
+
+  // Takes the place of add_layer() for a layer of experts, if Worker::takes_experts is set. `shape`
+  // describes each of them. Their weights last for the call.
+  virtual void add_experts(const Layer& /*shape*/, std::span<const Expert> /*experts*/) {
+    throw std::invalid_argument("this worker does not compute experts");
+  }
 };
 
 struct Settings {
@@ -111,6 +127,7 @@ struct Worker {
   std::string name;  // For logs.
   // Called for each load, once the last one's Neurons are destroyed.
   std::function<std::unique_ptr<Neurons>(const Settings&)> create;
+  bool takes_experts = false;  // Its Neurons override add_experts().
 };
 
 // The rest of main(). It takes its address, token and TLS files from the environment, ignores
