@@ -28,7 +28,7 @@ bool is_wanted(const CheckOptions& request, std::string_view name) {
 
 std::vector<Check> wanted_checks(const CheckOptions& request, const TestLayers& layers) {
   std::vector<Check> checks;
-  for (const auto list : {link_checks, value_checks, refusal_checks}) {
+  for (const auto list : {link_checks, value_checks, refusal_checks, expert_checks}) {
     for (Check& check : list(layers)) checks.push_back(std::move(check));
   }
   for (const std::string& start : request.only) {
@@ -69,9 +69,10 @@ class LinkRun {
       const WorkerClient::Description& offer = worker.description();
       link_ = worker.shares_memory() ? Transport::kSharedMemory : Transport::kGrpc;
       lends_ = worker.shares_memory() && offer.lend;
-      greeting_ =
-          fmt::format("'{:.80}' offers gRPC{}{}", offer.name,
-                      offer.shared_memory ? ", shared memory" : "", offer.lend ? ", lending" : "");
+      takes_experts_ = offer.experts;
+      greeting_ = fmt::format("'{:.80}' offers gRPC{}{}{}", offer.name,
+                              offer.shared_memory ? ", shared memory" : "",
+                              offer.lend ? ", lending" : "", offer.experts ? ", experts" : "");
       return true;
     } catch (const Error& error) {
       if (error.code() == ErrorCode::kBadInput) throw;  // There is no such program.
@@ -107,6 +108,9 @@ class LinkRun {
       case Check::Scope::kGrpc: return link_ == Transport::kGrpc;
       case Check::Scope::kSharedMemory: return link_ == Transport::kSharedMemory;
       case Check::Scope::kLending: return lends_;
+      case Check::Scope::kExperts: return takes_experts_;
+      case Check::Scope::kSharedExperts: return takes_experts_ && link_ == Transport::kSharedMemory;
+      case Check::Scope::kLentExperts: return takes_experts_ && lends_;
       default: return true;
     }
   }
@@ -156,6 +160,7 @@ class LinkRun {
   FunctionRef<void(const Result&)> report_;
   Transport link_;
   bool lends_ = false;
+  bool takes_experts_ = false;
   std::string greeting_;
 };
 

@@ -10,7 +10,17 @@ namespace hearth::check {
 
 struct Check {
   // Which workers it is for.
-  enum class Scope { kAll, kStarted, kAttached, kGrpc, kSharedMemory, kLending };
+  enum class Scope {
+    kAll,
+    kStarted,
+    kAttached,
+    kGrpc,
+    kSharedMemory,
+    kLending,
+    kExperts,
+    kSharedExperts,
+    kLentExperts
+  };
 
   // Gets those of its layers that the worker accepts, at least one. Throws why it fails, or returns
   // what it saw.
@@ -28,6 +38,10 @@ struct Check {
 std::vector<Check> value_checks(const TestLayers& layers);
 std::vector<Check> link_checks(const TestLayers& layers);
 std::vector<Check> refusal_checks(const TestLayers& layers);
+std::vector<Check> expert_checks(const TestLayers& layers);
+
+// Returns the worker's own words. A call is refused by its status, and a step in the mailbox.
+std::string expect_refusal(LoneWorker& worker, FunctionRef<void()> attempt, bool is_call = true);
 
 // For a check's result.
 inline std::string tolerance_note(double share) {

@@ -17,19 +17,6 @@ struct BadCommand {
 
 using Spoiler = std::function<void(BadCommand& command, const TestLayer& layer)>;
 
-// Returns the worker's own words. A call is refused by its status, and a step in the mailbox.
-std::string expect_refusal(LoneWorker& worker, FunctionRef<void()> attempt, bool is_call = true) {
-  try {
-    attempt();
-  } catch (const Error& error) {
-    const bool reported = worker.fault() == LoneWorker::Fault::kReported;
-    if (reported && (!is_call || error.code() == ErrorCode::kBadInput)) return error.what();
-    fail(ErrorCode::kUnavailable, "instead of refusing{}: {}",
-         is_call ? " with INVALID_ARGUMENT" : "", error.what());
-  }
-  fail(ErrorCode::kUnavailable, "it accepted that, instead of reporting an error");
-}
-
 // A GPU worker would wait for ever on a fence that a failed step left unset.
 std::string refuse_shared(LoneWorker& worker, const BadCommand& bad, const FfnJob& job,
                           double timeout_seconds) {
@@ -101,6 +88,18 @@ void spoil_file_time(FfnSpec& ffn) {
 }
 
 }  // namespace
+
+std::string expect_refusal(LoneWorker& worker, FunctionRef<void()> attempt, bool is_call) {
+  try {
+    attempt();
+  } catch (const Error& error) {
+    const bool reported = worker.fault() == LoneWorker::Fault::kReported;
+    if (reported && (!is_call || error.code() == ErrorCode::kBadInput)) return error.what();
+    fail(ErrorCode::kUnavailable, "instead of refusing{}: {}",
+         is_call ? " with INVALID_ARGUMENT" : "", error.what());
+  }
+  fail(ErrorCode::kUnavailable, "it accepted that, instead of reporting an error");
+}
 
 std::vector<Check> refusal_checks(const TestLayers& layers) {
   using enum Check::Scope;

@@ -35,6 +35,8 @@ class TestLayers {
   Layers square;  // The types with blocks of 256.
   Layers wide;    // So wide that the largest batch is over gRPC's default limit.
 
+  const std::filesystem::path& folder() const { return folder_; }
+
  private:
   void add_types();
   void add_activations();
