@@ -8,24 +8,15 @@
 #include "common/kernels/weight_memory.h"
 #include "common/link/word.h"
 #include "common/neurons/ffn_job.h"
-#include "common/neurons/piece.h"
 #include "gpu_worker/operations.h"
 
 namespace hearth {
 
-// Neurons that a CPU worker puts into shared memory for one use.
+// Weights that a CPU worker puts into shared memory for one use.
 struct BorrowedWeights {
-  PieceLayout layout;
   std::span<const std::byte> block;
   const Fence& ready;  // Set when the block is filled.
   Fence& taken;        // To set when it may be filled again.
-
-  // The neurons, once the block has been copied to `address`.
-  NeuronSet at(const std::byte* address, const NeuronVectors& vectors) const {
-    NeuronSet set = layout.at(address);
-    set.vectors = vectors;
-    return set;
-  }
 };
 
 // A point in a device's queue.
@@ -50,6 +41,15 @@ class Device : public WeightMemory {
     return reinterpret_cast<T*>(allocate_bytes(count * sizeof(T)));
   }
 
+  // Room for weights that fill() brings later.
+  virtual std::byte* reserve(size_t bytes) = 0;
+  // Copies there at once, outside the queue, and returns when that is complete. This alone may be
+  // called on any thread, and while work runs. No queued work may use the target meanwhile.
+  virtual void fill(std::span<const std::byte> block, std::byte* target) = 0;
+  // Gives the work that is queued from now on other memory for its intermediate values, as a step
+  // beyond the device's own size needs. Null gives it its own again.
+  virtual void use_scratch(std::byte* address, size_t bytes) = 0;
+
   // Host memory for upload() and download(), which a GPU needs to be pinned.
   virtual std::span<std::byte> allocate_staging(size_t bytes) = 0;
 
@@ -71,15 +71,22 @@ class Device : public WeightMemory {
   virtual void multiply(const MultiplyOp& op) = 0;
   virtual void attend(const AttentionOp& op) = 0;
   virtual void feed_forward(const FfnOp& op) = 0;
+  virtual void route(const RouteOp& op) = 0;
+  virtual void run_hits(const HitsOp& op) = 0;
+  virtual void run_expert(const ExpertOp& op) = 0;
 
   // Sets `ready` afterwards.
   virtual void publish(const PublishOp& op, Fence& ready) = 0;
 
-  // Waits for `ready`, then adds the values in shared memory to `sums`.
-  virtual void merge(const Fence& ready, std::span<const float> shared, float* sums) = 0;
-
-  // feed_forward() with the borrowed matrices in place of those of op.neurons. Not within replay().
-  virtual void borrow(const BorrowedWeights& borrowed, FfnOp op) = 0;
+  // The same. If nothing is missed it first sets `answered`, so that no merge waits for the CPU
+  // worker. That may be null.
+  virtual void publish_misses(const MissesOp& op, Fence& ready, Fence* answered) = 0;
+  // Waits for `ready`, then adds the values in shared memory to `sums`, unless `missed` points at
+  // 0.
+  virtual void merge(const Fence& ready, std::span<const float> shared, float* sums,
+                     const uint32_t* missed) = 0;
+  // Gives `use` the address of a copy, for it to queue work on. Not within replay().
+  virtual void borrow(const BorrowedWeights& borrowed, FunctionRef<void(const std::byte*)> use) = 0;
 
   // Calls `queue_work`, and names that work for profilers.
   virtual void label(const char* name, FunctionRef<void()> queue_work) = 0;

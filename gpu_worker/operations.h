@@ -7,8 +7,11 @@
 #include <span>
 #include <utility>
 
+#include "common/kernels/expert.h"
+#include "common/link/expert_table.h"
 #include "common/memory/work_shape.h"
 #include "common/model/model.h"
+#include "common/model/routing.h"
 #include "common/neurons/neuron_set.h"
 #include "common/neurons/selection.h"
 
@@ -50,6 +53,7 @@ struct MultiplyOp {
   size_t count = 1;
   std::array<Product, 3> products{};
   bool accumulate = false;  // Adds to `out` instead of overwriting it.
+  bool precise = false;     // Floats are not narrowed to F16, even in a long step.
 };
 
 struct TokenPlace {
@@ -135,6 +139,79 @@ struct PublishOp {
   size_t neurons = 0;
   std::span<SharedSelection> selections;  // One per token, or none.
   std::span<uint32_t> lists;              // An equal part, of at least `neurons`, for each of them.
+};
+
+// Picks each token's experts, and lists them in ascending order.
+struct RouteOp {
+  Routing routing;
+  const float* logits = nullptr;  // [tokens][experts]
+  const float* bias = nullptr;    // For the selection; may be null.
+  size_t tokens = 0;
+  uint32_t* experts = nullptr;  // [tokens][picks]
+  float* weights = nullptr;     // [tokens][picks]
+  float* gates = nullptr;       // If not null, a logit for each token, which becomes its sigmoid.
+};
+
+// What a RouteOp wrote, with the layer's table. A pick is a hit if its expert is hot, and else a
+// miss.
+struct Routes {
+  Routing routing;
+  size_t tokens = 0;
+  const uint32_t* experts = nullptr;
+  const float* weights = nullptr;
+  const ExpertPlace* places = nullptr;  // [experts]
+
+  constexpr size_t size() const { return tokens * routing.picks; }
+  constexpr ExpertPlace place(size_t pick) const { return places[experts[pick]]; }
+  Routes slice(size_t first, size_t count) const {
+    return {routing, count, experts + first * routing.picks, weights + first * routing.picks,
+            places};
+  }
+};
+
+// Adds the hits' share of the output to `sums`. Each expert is read once for all of its tokens.
+struct HitsOp {
+  Expert shape;
+  const std::byte* pool = nullptr;
+  Routes routes;
+  const float* in = nullptr;
+  float* sums = nullptr;
+};
+
+// Adds one expert's weighted output to some tokens of `sums`.
+struct ExpertOp {
+  Expert expert;
+  const float* in = nullptr;
+  const uint32_t* rows = nullptr;  // Which tokens, each at most once; null for the first ones.
+  const float* weights = nullptr;  // One for each of those; null for 1.
+  size_t tokens = 0;
+  float* sums = nullptr;
+};
+
+// Copies values to shared memory, and lists there each token's misses for one CPU worker.
+struct MissesOp {
+  const float* values = nullptr;
+  std::span<float> shared;
+  Routes routes;
+  uint32_t worker = 0;
+  std::span<SharedSelection> selections;  // One per token.
+  std::span<uint32_t> lists;              // [tokens][picks]
+  std::span<float> weights;               // [tokens][picks]
+  uint32_t* missed = nullptr;             // Becomes 1 if there are any, and else 0.
+
+  // Writes one token's, and returns their number. It is constexpr so that CUDA kernels may call it.
+  constexpr uint32_t list(size_t token) const {
+    const size_t first = token * routes.routing.picks;
+    uint32_t count = 0;
+    for (size_t pick = first; pick < first + routes.routing.picks; ++pick) {
+      const ExpertPlace place = routes.place(pick);
+      if (place.hot() || place.worker != worker) continue;
+      lists.data()[first + count] = place.position;
+      weights.data()[first + count++] = routes.weights[pick];
+    }
+    selections.data()[token] = {Selection::Kind::kExperts, count};
+    return count;
+  }
 };
 
 }  // namespace hearth

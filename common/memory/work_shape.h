@@ -30,12 +30,19 @@ constexpr size_t vram_allocation(size_t bytes) {
   return round_up(bytes, kVramAlignment) + kVramAlignment;
 }
 
+// The scratch that one token takes in one expert: its products, its rounded inputs, and its batch.
+constexpr size_t pick_scratch_bytes(size_t width, size_t neurons) {
+  return sizeof(float) * (2 * neurons + width) +
+         sizeof(InputTile) * (ceil_div(neurons, kTile) + ceil_div(width, kTile)) + 32;
+}
+
 // The largest sizes that one operation sees.
 struct WorkShape {
   size_t tokens = 0;
   size_t width = 0;  // Of any matrix's input.
   size_t neurons = 0;
   size_t head_width = 0;
+  size_t expert_scratch = 0;  // For one token.
 
   static WorkShape of(const Model& model, size_t tokens);
 
@@ -47,7 +54,8 @@ struct WorkShape {
     const size_t products = tokens * (6 * padded + 8) + rows * (2 * padded + 10 * tokens);
     const size_t one_token_ffn = 4 * (2 * neurons + ceil_div(neurons, kTile) * width);
     const size_t attention = 4 * kAttentionTasks * (head_width + 2);
-    return std::max(products + one_token_ffn, attention) + 16 * kVramAlignment;
+    const size_t experts = std::min(tokens, kShortStepTokens) * expert_scratch;
+    return std::max({products + one_token_ffn, attention, experts}) + 16 * kVramAlignment;
   }
 
   // cuBLAS wants at least 16 KiB, and 4 MiB suits most cards.

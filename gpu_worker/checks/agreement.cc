@@ -82,6 +82,42 @@ class Cases {
     return get(device_, sums, tokens * width);
   }
 
+  // From logits to sums, with two of three picks hot on average, and then a shared expert.
+  std::vector<float> experts(WeightType type, size_t tokens) {
+    constexpr Routing kRouting{.experts = 6, .picks = 3};
+    const size_t width = width_for(type);
+    const size_t neurons = round_up(kGroup, info(type).block_weights);
+    Expert shape;
+    std::vector<ExpertPlace> places(kRouting.experts);
+    std::vector<std::byte> blocks;
+    for (ExpertPlace& place : std::span(places).subspan(2)) {
+      const FfnSpec spec{Activation::kSilu, tensor(type, neurons, width),
+                         tensor(type, neurons, width), tensor(type, width, neurons)};
+      shape = Expert::shape_of(spec);
+      place.start = blocks.size() / ExpertPlace::kUnit;
+      blocks.resize(blocks.size() + shape.bytes());
+      pack_expert(spec, TensorReader::Cache::kKeep, std::span(blocks).last(shape.bytes()));
+    }
+    const std::byte* pool = put(device_, blocks);
+    const RouteOp route{kRouting,
+                        random(tokens * kRouting.experts),
+                        nullptr,
+                        tokens,
+                        device_.allocate<uint32_t>(tokens * kRouting.picks),
+                        device_.allocate<float>(tokens * kRouting.picks),
+                        random(tokens)};
+    const float* in = random(tokens * width);
+    auto* sums = device_.allocate<float>(tokens * width);
+    device_.route(route);
+    device_.run_hits({shape,
+                      pool,
+                      {kRouting, tokens, route.experts, route.weights, put(device_, places)},
+                      in,
+                      sums});
+    device_.run_expert({shape.at(pool), in, nullptr, route.gates, tokens, sums});
+    return get(device_, sums, tokens * width);
+  }
+
   // A prompt over two pages, and then the token that the result is for. With kHalves, in a window
   // and with part of each head unpaired.
   std::vector<float> attention(RopePairs pairs, size_t last_tokens, KvType type, size_t width) {
@@ -179,6 +215,8 @@ void compare_with_cpu(Device& device, CheckDepth depth, Report report) {
       compare("FFN, " + what, limit, &Cases::ffn, type.type, tokens, Activation::kSilu,
               Selector::kAll);
       if (!full) break;
+      if (is_common(type.type))
+        compare("experts, " + what, limit, &Cases::experts, type.type, tokens);
     }
     if (!full) continue;
     compare(fmt::format("wide rows, {}", type.name), kSameRounding, &Cases::product, type.type, 1,

@@ -165,7 +165,7 @@ void time_round_trips(bool stream_fences, Report report) {
     device->replay({}, [&] {
       for (size_t layer = 0; layer < kLayers; ++layer) {
         device->publish({sums, request}, fences[2 * layer]);
-        device->merge(fences[2 * layer + 1], reply, sums);
+        device->merge(fences[2 * layer + 1], reply, sums, nullptr);
       }
     });
     device->synchronize();

@@ -7,21 +7,22 @@
 
 #include "common/memory/buffer_table.h"
 #include "gpu_worker/cuda/cuda.h"
+#include "gpu_worker/cuda/expert_products.h"
 #include "gpu_worker/cuda/fence_link.h"
 #include "gpu_worker/cuda/mark_queue.h"
-#include "gpu_worker/cuda/products.h"
 
 namespace hearth::cuda {
 namespace {
 
-// Computes on one stream. A second one uploads lent neurons behind it.
+// Computes on one stream. A second one uploads borrowed weights behind it, and a third serves
+// fill().
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(const DeviceOptions& options)
       : options_(options),
         arena_(options.arena_bytes),
         buffers_(device_buffers(options.work, options.borrow_slot_bytes)),
-        scratch_(arena_.take(size_of(BufferId::kScratch)), size_of(BufferId::kScratch)),
+        own_scratch_(arena_.take(size_of(BufferId::kScratch)), size_of(BufferId::kScratch)),
         counters_(reinterpret_cast<Counters*>(take_zeroed(size_of(BufferId::kCounters)))) {
     static_assert(sizeof(Counters) <= kCounterBytes);
     for (BorrowSlot& slot : slots_) slot.address = arena_.take(size_of(BufferId::kBorrowSlot));
@@ -48,6 +49,24 @@ class CudaDevice final : public Device {
   }
 
   std::byte* allocate_bytes(size_t bytes) override { return take_zeroed(bytes); }
+
+  std::byte* reserve(size_t bytes) override { return arena_.take(bytes); }
+
+  // A copy engine finishes what it has been given before it turns to another stream, so it gets a
+  // small part at a time, and a step's own copies wait for no more than that.
+  void fill(std::span<const std::byte> block, std::byte* target) override {
+    constexpr size_t kPartBytes = size_t{512} << 10;
+    for (size_t at = 0; at < block.size(); at += kPartBytes) {
+      check(cudaMemcpyAsync(target + at, &block[at], std::min(kPartBytes, block.size() - at),
+                            cudaMemcpyHostToDevice, fill_stream_.get()),
+            "upload an expert");
+      check(cudaStreamSynchronize(fill_stream_.get()), "upload an expert");
+    }
+  }
+
+  void use_scratch(std::byte* address, size_t bytes) override {
+    scratch_ = address != nullptr ? Scratch(address, bytes) : own_scratch_;
+  }
 
   std::span<std::byte> allocate_staging(size_t bytes) override {
     return {staging_.emplace_back(allocate_pinned(bytes)).get(), bytes};
@@ -86,7 +105,7 @@ class CudaDevice final : public Device {
 
   void multiply(const MultiplyOp& op) override {
     for (size_t i = 0; i < op.count; ++i) known_.bytes_read += op.products[i].matrix.bytes();
-    if (!is_dense(op.tokens)) return multiply_packed(stream(), scratch_, op);
+    if (op.precise || !is_dense(op.tokens)) return multiply_packed(stream(), scratch_, op);
     multiply_dense(stream(), scratch_, *blas_, op);
   }
 
@@ -105,15 +124,33 @@ class CudaDevice final : public Device {
     feed_forward_dense(stream(), scratch_, *blas_, op);
   }
 
+  void route(const RouteOp& op) override { cuda::route(stream(), op); }
+
+  void run_hits(const HitsOp& op) override {
+    counters_moved_ = true;
+    cuda::run_hits(stream(), scratch_, op, counters_);
+  }
+
+  void run_expert(const ExpertOp& op) override {
+    const size_t neurons = op.tokens * op.expert.neurons();
+    known_ += {neurons, op.expert.bytes(), neurons};
+    cuda::run_expert(stream(), scratch_, blas_ ? &*blas_ : nullptr, op);
+  }
+
   void publish(const PublishOp& op, Fence& ready) override {
     fences_->publish(stream(), op, ready);
   }
 
-  void merge(const Fence& ready, std::span<const float> shared, float* sums) override {
-    fences_->merge(stream(), ready, shared, sums);
+  void publish_misses(const MissesOp& op, Fence& ready, Fence* answered) override {
+    fences_->publish_misses(stream(), op, ready, answered);
   }
 
-  void borrow(const BorrowedWeights& borrowed, FfnOp op) override {
+  void merge(const Fence& ready, std::span<const float> shared, float* sums,
+             const uint32_t* missed) override {
+    fences_->merge(stream(), ready, shared, sums, missed);
+  }
+
+  void borrow(const BorrowedWeights& borrowed, FunctionRef<void(const std::byte*)> use) override {
     if (borrowed.block.size() > options_.borrow_slot_bytes) {
       fail(ErrorCode::kInternal, "a lent piece of {} bytes is too large", borrowed.block.size());
     }
@@ -123,8 +160,7 @@ class CudaDevice final : public Device {
     fences_->fetch(uploads, borrowed.ready, borrowed.block, slot.address, borrowed.taken);
     check(cudaEventRecord(slot.filled.get(), uploads), "order its streams");
     check(cudaStreamWaitEvent(stream(), slot.filled.get(), 0), "order its streams");
-    op.neurons = borrowed.at(slot.address, op.neurons.vectors);
-    feed_forward(op);
+    use(slot.address);
     check(cudaEventRecord(slot.used.get(), stream()), "order its streams");
   }
 
@@ -193,9 +229,11 @@ class CudaDevice final : public Device {
   DeviceOptions options_;
   Stream stream_ = make_stream();
   Stream upload_stream_ = make_stream();
+  Stream fill_stream_ = make_stream();
   Arena arena_;
   BufferTable buffers_;
-  Scratch scratch_;
+  Scratch own_scratch_;
+  Scratch scratch_ = own_scratch_;
   Counters* counters_;
   bool counters_moved_ = false;  // Since the last mark.
   PinnedBytes counted_ = allocate_pinned(sizeof(Counters));

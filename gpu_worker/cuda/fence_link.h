@@ -19,9 +19,11 @@ class FenceLink {
 
   // Hands an FFN's input to a CPU worker, and then sets `ready`.
   virtual void publish(cudaStream_t stream, const PublishOp& op, Fence& ready) = 0;
-  // Waits for `ready`, then adds the values in shared memory to `sums`.
+  // These two are Device's.
+  virtual void publish_misses(cudaStream_t stream, const MissesOp& op, Fence& ready,
+                              Fence* answered) = 0;
   virtual void merge(cudaStream_t stream, const Fence& ready, std::span<const float> shared,
-                     float* sums) = 0;
+                     float* sums, const uint32_t* missed) = 0;
 
   // Waits for `ready`, copies to `target`, and sets `taken`. All calls are on one stream.
   virtual void fetch(cudaStream_t stream, const Fence& ready, std::span<const std::byte> shared,

@@ -1,6 +1,7 @@
 #include <array>
 #include <cstring>
 #include <set>
+#include <utility>
 
 #include "gpu_worker/cuda/fence_link.h"
 #include "gpu_worker/cuda/handles.h"
@@ -21,8 +22,10 @@ struct HostCopy {
 // What one host function does, on the driver's thread.
 struct Handover {
   const Fence* wait;
-  std::array<HostCopy, 3> copies;
+  std::array<HostCopy, 4> copies;
   Fence* signal;
+  Fence* answered = nullptr;  // Set before `signal`, if `idle` is not 0.
+  uint32_t* idle = nullptr;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): as above.
   auto operator<=>(const Handover&) const = default;
@@ -34,6 +37,8 @@ struct Handover {
     for (const HostCopy& copy : handover.copies) {
       if (copy.bytes > 0) std::memcpy(copy.target, copy.source, copy.bytes);
     }
+    if (handover.answered != nullptr && std::exchange(*handover.idle, 0) != 0)
+      handover.answered->signal();
     if (handover.signal != nullptr) handover.signal->signal();
   }
 };
@@ -50,7 +55,10 @@ class HostFences final : public FenceLink {
       : exchange_(allocate_pinned(work.tokens * work.width * sizeof(float))),
         selections_(allocate_pinned(work.tokens * sizeof(SharedSelection))),
         lists_(allocate_pinned(work.tokens * work.neurons * sizeof(uint32_t))),
-        fetched_(allocate_pinned(fetch_bytes)) {}
+        weights_(allocate_pinned(work.tokens * Routing::kMaxPicks * sizeof(float))),
+        fetched_(allocate_pinned(fetch_bytes)) {
+    *idle() = 0;
+  }
 
   void publish(cudaStream_t stream, const PublishOp& op, Fence& ready) override {
     publish_to_host(stream, {op.values, stand_in(exchange_, op.shared), op.choice, op.neurons,
@@ -63,21 +71,39 @@ class HostFences final : public FenceLink {
                    &ready});
   }
 
-  void merge(cudaStream_t stream, const Fence& ready, std::span<const float> shared,
-             float* sums) override {
+  void publish_misses(cudaStream_t stream, const MissesOp& op, Fence& ready,
+                      Fence* answered) override {
+    publish_misses_to_host(stream,
+                           {op.values, stand_in(exchange_, op.shared), op.routes, op.worker,
+                            stand_in(selections_, op.selections), stand_in(lists_, op.lists),
+                            stand_in(weights_, op.weights), op.missed},
+                           answered != nullptr ? idle() : nullptr);
+    queue(stream, {nullptr,
+                   {{{exchange(), op.shared.data(), op.shared.size_bytes()},
+                     {selections_.get(), op.selections.data(), op.selections.size_bytes()},
+                     {lists_.get(), op.lists.data(), op.lists.size_bytes()},
+                     {weights_.get(), op.weights.data(), op.weights.size_bytes()}}},
+                   &ready,
+                   answered,
+                   idle()});
+  }
+
+  void merge(cudaStream_t stream, const Fence& ready, std::span<const float> shared, float* sums,
+             const uint32_t* missed) override {
     queue(stream, {&ready, {{{shared.data(), exchange(), shared.size_bytes()}}}, nullptr});
-    add_from_host(stream, exchange(), shared.size(), sums);
+    add_from_host(stream, exchange(), shared.size(), sums, missed);
   }
 
   void fetch(cudaStream_t stream, const Fence& ready, std::span<const std::byte> shared,
              std::byte* target, Fence& taken) override {
     queue(stream, {&ready, {{{shared.data(), fetched_.get(), shared.size()}}}, &taken});
     check(cudaMemcpyAsync(target, fetched_.get(), shared.size(), cudaMemcpyHostToDevice, stream),
-          "upload lent neurons");
+          "upload lent weights");
   }
 
  private:
   float* exchange() const { return reinterpret_cast<float*>(exchange_.get()); }
+  uint32_t* idle() const { return reinterpret_cast<uint32_t*>(idle_.get()); }
 
   void queue(cudaStream_t stream, const Handover& handover) {
     const Handover& kept = *handovers_.insert(handover).first;
@@ -88,7 +114,9 @@ class HostFences final : public FenceLink {
   PinnedBytes exchange_;
   PinnedBytes selections_;
   PinnedBytes lists_;
+  PinnedBytes weights_;
   PinnedBytes fetched_;
+  PinnedBytes idle_ = allocate_pinned(sizeof(uint32_t));
   // Graphs point at these for good. There is one for each fence and size of step.
   std::set<Handover> handovers_;
 };

@@ -5,14 +5,6 @@
 namespace hearth::cuda {
 namespace {
 
-const InputTile* quantize_if(bool needed, cudaStream_t stream, Scratch& scratch, const float* in,
-                             size_t tokens, size_t columns) {
-  if (!needed) return nullptr;
-  auto* tiles = scratch.take<InputTile>(tokens * ceil_div(columns, kTile));
-  quantize_inputs(stream, in, tokens, columns, tiles);
-  return tiles;
-}
-
 ScaledHalves take_halves(Scratch& scratch, size_t tokens, size_t stride) {
   return {scratch.take<__half>(tokens * stride), scratch.take<float>(tokens), stride};
 }
@@ -38,6 +30,14 @@ struct SlabMultiplier {
 };
 
 }  // namespace
+
+const InputTile* quantize_if(bool needed, cudaStream_t stream, Scratch& scratch, const float* in,
+                             size_t tokens, size_t columns) {
+  if (!needed) return nullptr;
+  auto* tiles = scratch.take<InputTile>(tokens * ceil_div(columns, kTile));
+  quantize_inputs(stream, in, tokens, columns, tiles);
+  return tiles;
+}
 
 void multiply_packed(cudaStream_t stream, Scratch scratch, const MultiplyOp& op) {
   const bool any_codes = std::any_of(op.products.begin(), op.products.begin() + op.count,

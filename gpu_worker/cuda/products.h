@@ -15,6 +15,10 @@ void feed_forward_packed(cudaStream_t stream, Scratch scratch, const FfnOp& op, 
 void multiply_dense(cudaStream_t stream, Scratch scratch, Blas& blas, const MultiplyOp& op);
 void feed_forward_dense(cudaStream_t stream, Scratch scratch, Blas& blas, const FfnOp& op);
 
+// The tiles of some inputs, out of the scratch. Null unless they are `needed`.
+const InputTile* quantize_if(bool needed, cudaStream_t stream, Scratch& scratch, const float* in,
+                             size_t tokens, size_t columns);
+
 // Runs a small product of each kind and waits for it. Throws if cuBLAS cannot, so that this shows
 // at the start and not in the first long prompt.
 void try_blas(cudaStream_t stream, Scratch scratch, Blas& blas);

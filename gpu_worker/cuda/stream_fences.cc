@@ -44,17 +44,27 @@ class StreamFences final : public FenceLink {
     signal(stream, ready);
   }
 
-  void merge(cudaStream_t stream, const Fence& ready, std::span<const float> shared,
-             float* sums) override {
+  void publish_misses(cudaStream_t stream, const MissesOp& op, Fence& ready,
+                      Fence* answered) override {
+    publish_misses_to_host(
+        stream,
+        {op.values, mapped(op.shared), op.routes, op.worker, mapped(op.selections),
+         mapped(op.lists), mapped(op.weights), op.missed},
+        answered != nullptr ? reinterpret_cast<uint32_t*>(mapped(answered)) : nullptr);
+    signal(stream, ready);
+  }
+
+  void merge(cudaStream_t stream, const Fence& ready, std::span<const float> shared, float* sums,
+             const uint32_t* missed) override {
     wait(stream, ready);
-    add_from_host(stream, mapped(shared.data()), shared.size(), sums);
+    add_from_host(stream, mapped(shared.data()), shared.size(), sums, missed);
   }
 
   void fetch(cudaStream_t stream, const Fence& ready, std::span<const std::byte> shared,
              std::byte* target, Fence& taken) override {
     wait(stream, ready);
     check(cudaMemcpyAsync(target, shared.data(), shared.size(), cudaMemcpyHostToDevice, stream),
-          "upload lent neurons");
+          "upload lent weights");
     signal(stream, taken);
   }
 

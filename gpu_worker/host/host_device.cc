@@ -180,15 +180,24 @@ void HostDevice::publish(const PublishOp& op, Fence& ready) {
   ready.signal();
 }
 
-void HostDevice::merge(const Fence& ready, std::span<const float> shared, float* sums) {
-  ready.word.sleep_while(0, SharedWord::kForever);  // The gateway keeps the deadline.
-  add_to(shared, sums);
+void HostDevice::publish_misses(const MissesOp& op, Fence& ready, Fence* answered) {
+  std::memcpy(op.shared.data(), op.values, op.shared.size_bytes());
+  size_t misses = 0;
+  for (size_t token = 0; token < op.routes.tokens; ++token) misses += op.list(token);
+  *op.missed = misses > 0 ? 1 : 0;
+  if (misses == 0 && answered != nullptr) answered->word.store(1);
+  ready.signal();
 }
 
-void HostDevice::borrow(const BorrowedWeights& borrowed, FfnOp op) {
+void HostDevice::merge(const Fence& ready, std::span<const float> shared, float* sums,
+                       const uint32_t* missed) {
+  ready.word.sleep_while(0, SharedWord::kForever);  // The gateway keeps the deadline.
+  if (missed == nullptr || *missed != 0) add_to(shared, sums);
+}
+
+void HostDevice::borrow(const BorrowedWeights& borrowed, FunctionRef<void(const std::byte*)> use) {
   borrowed.ready.word.sleep_while(0, SharedWord::kForever);
-  op.neurons = borrowed.at(borrowed.block.data(), op.neurons.vectors);
-  feed_forward(op);
+  use(borrowed.block.data());
   borrowed.taken.signal();
 }
 

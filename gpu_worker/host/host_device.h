@@ -7,6 +7,7 @@
 #include "common/neurons/neuron_runner.h"
 #include "gpu_worker/device.h"
 #include "gpu_worker/host/host_attention.h"
+#include "gpu_worker/host/host_experts.h"
 
 namespace hearth {
 
@@ -19,12 +20,16 @@ class HostDevice final : public Device {
         pool_(pool),
         quantizer_(kernels),
         attention_(kernels, pool),
-        runner_(kernels, pool) {}
+        runner_(kernels, pool),
+        experts_(kernels, pool) {}
 
   const std::byte* place(size_t bytes, FunctionRef<void(std::span<std::byte>)> fill) override {
     return weights_.place(bytes, fill);
   }
   std::byte* allocate_bytes(size_t bytes) override;
+  std::byte* reserve(size_t bytes) override { return buffers_.emplace_back(bytes).data(); }
+  void fill(std::span<const std::byte> block, std::byte* target) override { upload(block, target); }
+  void use_scratch(std::byte* /*address*/, size_t /*bytes*/) override {}
   std::span<std::byte> allocate_staging(size_t bytes) override;
 
   size_t vram_bytes() const override { return 0; }
@@ -39,9 +44,14 @@ class HostDevice final : public Device {
   void multiply(const MultiplyOp& op) override;
   void attend(const AttentionOp& op) override { attention_.run(op); }
   void feed_forward(const FfnOp& op) override;
+  void route(const RouteOp& op) override { experts_.route(op); }
+  void run_hits(const HitsOp& op) override { stats_ += experts_.run_hits(op); }
+  void run_expert(const ExpertOp& op) override { stats_ += experts_.run_expert(op); }
   void publish(const PublishOp& op, Fence& ready) override;
-  void merge(const Fence& ready, std::span<const float> shared, float* sums) override;
-  void borrow(const BorrowedWeights& borrowed, FfnOp op) override;
+  void publish_misses(const MissesOp& op, Fence& ready, Fence* answered) override;
+  void merge(const Fence& ready, std::span<const float> shared, float* sums,
+             const uint32_t* missed) override;
+  void borrow(const BorrowedWeights& borrowed, FunctionRef<void(const std::byte*)> use) override;
   void label(const char* /*name*/, FunctionRef<void()> queue_work) override { queue_work(); }
   void mark(Mark& mark) override { mark = {monotonic_ns(), stats_}; }
   void replay(std::span<const std::byte> /*key*/, FunctionRef<void()> queue_work) override {
@@ -68,6 +78,7 @@ class HostDevice final : public Device {
   InputQuantizer quantizer_;
   HostAttention attention_;
   NeuronRunner runner_;
+  HostExperts experts_;
   std::vector<RowTask> row_tasks_;
   std::vector<std::vector<float>> products_;  // One per thread.
   std::vector<float> ffn_output_;

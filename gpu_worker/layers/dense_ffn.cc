@@ -1,5 +1,7 @@
 #include "gpu_worker/layers/dense_ffn.h"
 
+#include "common/neurons/piece.h"
+
 namespace hearth {
 namespace {
 
@@ -71,7 +73,8 @@ void DenseFfn::queue(const StepContext& step, const GpuInstruction& instruction,
     case GpuOperation::kMerge:
       return step.device.merge(
           step.memory.at<Fence>(instruction.wait),
-          step.cpu_worker(instruction.worker).output.first(op.tokens * spec_.width()), sums);
+          step.cpu_worker(instruction.worker).output.first(op.tokens * spec_.width()), sums,
+          nullptr);
     default:
       fail(ErrorCode::kInternal, "operation {} is not for a dense FFN",
            static_cast<uint32_t>(instruction.operation));
@@ -101,12 +104,16 @@ void DenseFfn::publish(const StepContext& step, const GpuInstruction& instructio
 }
 
 void DenseFfn::borrow(const StepContext& step, const GpuInstruction& instruction, FfnOp op) const {
-  op.neurons.vectors = op.neurons.vectors.from_neuron(instruction.first_neuron);
+  const NeuronVectors vectors = op.neurons.vectors.from_neuron(instruction.first_neuron);
   const PieceLayout layout(spec_, instruction.neurons, instruction.groups);
   step.device.borrow(
-      {layout, step.memory.array<std::byte>(instruction.piece, layout.bytes()),
+      {step.memory.array<std::byte>(instruction.piece, layout.bytes()),
        step.memory.at<Fence>(instruction.wait), step.memory.at<Fence>(instruction.signal)},
-      op);
+      [&](const std::byte* copy) {
+        op.neurons = layout.at(copy);
+        op.neurons.vectors = vectors;
+        step.device.feed_forward(op);
+      });
 }
 
 void DenseFfn::finish(const StepContext& step, float* sums) const {

@@ -3,6 +3,7 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -55,6 +56,47 @@ struct RowFilter {
 void multiply_rows(cudaStream_t stream, const MultiplyOp& op, const InputTile* tiles,
                    const RowFilter& filter = {});
 
+// Some picks of one hot expert, which share the reading of its rows.
+struct PickBatch {
+  static constexpr unsigned kMaxPicks = 4;
+
+  uint32_t start;             // As in ExpertPlace.
+  uint32_t count;             // 0 for a batch that is not in use.
+  uint32_t picks[kMaxPicks];  // The last is repeated.
+};
+
+// As many as some routes can need.
+struct PickBatches {
+  PickBatch* batches;
+  size_t count;
+  size_t size;  // The most picks in each: 1 or PickBatch::kMaxPicks.
+
+  static PickBatches shape_for(const Routes& routes) {
+    const size_t size = routes.tokens == 1 ? 1 : PickBatch::kMaxPicks;
+    return {nullptr, std::min(routes.size(), routes.size() / size + routes.routing.experts), size};
+  }
+};
+
+// The same for the hits in `batches`. The matrices are those of an expert at the pool's start. Pick
+// p reads token p / picks_per_input, and writes token p. Misses write nothing.
+void multiply_picks(cudaStream_t stream, const MultiplyOp& op, const InputTile* tiles,
+                    const PickBatches& batches, size_t picks_per_input);
+
+// experts.cu
+
+void route(cudaStream_t stream, const RouteOp& op);
+// Sorts the hits into batches, and counts their work.
+void batch_hits(cudaStream_t stream, const Routes& routes, const Expert& shape,
+                const PickBatches& batches, Counters* counters);
+// gates[i] = activation(gates[i]) * ups[i]
+void apply_gates(cudaStream_t stream, Activation activation, float* gates, const float* ups,
+                 size_t count);
+// Adds each token's hits, times their weights and in their order. `outputs` is [picks][width].
+void add_hits(cudaStream_t stream, const Routes& routes, const float* outputs, size_t width,
+              float* sums);
+// The end of an ExpertOp. `outputs` is [op.tokens][width].
+void add_weighted(cudaStream_t stream, const ExpertOp& op, const float* outputs);
+
 // down.cu
 
 struct DownOp {
@@ -87,7 +129,11 @@ void rectify(cudaStream_t stream, float* values, size_t count);
 
 // The spans of `op` are device addresses here.
 void publish_to_host(cudaStream_t stream, const PublishOp& op);
-void add_from_host(cudaStream_t stream, const float* mapped, size_t count, float* sums);
+// If there are none, `answered` becomes 1. It may be null.
+void publish_misses_to_host(cudaStream_t stream, const MissesOp& op, uint32_t* answered);
+// It does nothing if `missed` points at 0.
+void add_from_host(cudaStream_t stream, const float* mapped, size_t count, float* sums,
+                   const uint32_t* missed);
 
 // halves.cu: what surrounds a matrix product in F16.
 

@@ -65,10 +65,32 @@ __global__ void __launch_bounds__(kPublishThreads) publish_kernel(const PublishJ
   if (threadIdx.x == 0) job.selections[blockIdx.x] = {kind, count};
 }
 
+// The first block lists the misses, and the others copy the values.
+__global__ void __launch_bounds__(kBlock) misses_kernel(const MissesOp op, uint32_t* answered) {
+  if (blockIdx.x > 0) {
+    const unsigned i = thread_number() - kBlock;
+    if (i < op.shared.size() / 4) {
+      reinterpret_cast<float4*>(op.shared.data())[i] =
+          reinterpret_cast<const float4*>(op.values)[i];
+    }
+    return;
+  }
+  unsigned own = 0;
+  for (unsigned token = threadIdx.x; token < op.routes.tokens; token += kBlock)
+    own += op.list(token);
+  const bool missed = reduce_block(static_cast<int>(own), Plus()) > 0;
+  if (threadIdx.x > 0) return;
+  *op.missed = missed ? 1 : 0;
+  // Never 0, since a gateway that gives up sets every fence.
+  if (!missed && answered != nullptr) *answered = 1;
+}
+
 // __ldcv: the CPU has rewritten this memory since the last layer, so no cached copy will do.
 __global__ void __launch_bounds__(kBlock)
-    add_from_host_kernel(const float4* mapped, unsigned vectors, float4* sums) {
+    add_from_host_kernel(const float4* mapped, unsigned vectors, float4* sums,
+                         const uint32_t* missed) {
   const unsigned i = thread_number();
+  if (missed != nullptr && *missed == 0) return;
   if (i < vectors) sums[i] = plus(sums[i], __ldcv(mapped + i));
 }
 
@@ -90,9 +112,16 @@ void publish_to_host(cudaStream_t stream, const PublishOp& op) {
   launch(stream, grid, publish_kernel, job);
 }
 
-void add_from_host(cudaStream_t stream, const float* mapped, size_t count, float* sums) {
+void publish_misses_to_host(cudaStream_t stream, const MissesOp& op, uint32_t* answered) {
+  launch(stream, {1 + ceil_div(op.shared.size() / 4, kBlock), kBlock, kReduceBytes}, misses_kernel,
+         op, answered);
+}
+
+void add_from_host(cudaStream_t stream, const float* mapped, size_t count, float* sums,
+                   const uint32_t* missed) {
   launch(stream, Grid::for_threads(count / 4), add_from_host_kernel,
-         reinterpret_cast<const float4*>(mapped), count / 4, reinterpret_cast<float4*>(sums));
+         reinterpret_cast<const float4*>(mapped), count / 4, reinterpret_cast<float4*>(sums),
+         missed);
 }
 
 }  // namespace hearth::cuda

@@ -9,7 +9,7 @@ namespace {
 constexpr unsigned kRowWarps = 4;
 constexpr unsigned kWarpRows = 2;
 constexpr unsigned kBlockRows = kRowWarps * kWarpRows;
-constexpr unsigned kBatchTokens = 4;
+constexpr unsigned kBatchTokens = PickBatch::kMaxPicks;
 
 // Enough loads in flight to hide their latency, and few enough to stay in registers.
 constexpr int unroll_for(WeightType type, unsigned tokens) {
@@ -211,15 +211,25 @@ struct RowJob {
   RowFilter filter;
   unsigned stride, columns, tokens;
   bool accumulate;
+  unsigned batches;
+  const PickBatch* listed;  // If not null, it gives each batch its matrix and its tokens.
+  unsigned picks_per_input;
 };
 
 // Neighbouring blocks take the same rows for different tokens, and so find them in L2.
 template <WeightType kType, unsigned kTokens>
 __global__ void __launch_bounds__(kRowWarps* kWarp, kTokens == 1 ? 4 : 3)
     rows_kernel(const RowJob job) {
-  const unsigned batches = ceil_div(job.tokens, kTokens);
-  const unsigned block = blockIdx.x / batches;
-  const unsigned first_token = blockIdx.x % batches * kTokens;
+  const unsigned block = blockIdx.x / job.batches;
+  const unsigned batch = blockIdx.x % job.batches;
+  const PickBatch* listed = job.listed != nullptr ? job.listed + batch : nullptr;
+  const unsigned tokens =
+      listed != nullptr ? listed->count : min(kTokens, job.tokens - batch * kTokens);
+  if (tokens == 0) return;
+  // A missing token is replaced by the last.
+  const auto token_at = [&](unsigned t) {
+    return listed != nullptr ? listed->picks[t] : batch * kTokens + min(t, tokens - 1);
+  };
   const RowTarget target = block >= job.third.first_block    ? job.third
                            : block >= job.second.first_block ? job.second
                                                              : job.first;
@@ -228,10 +238,10 @@ __global__ void __launch_bounds__(kRowWarps* kWarp, kTokens == 1 ? 4 : 3)
 
   // Lane r * kTokens + t looks after the result for row r and token t.
   const unsigned row = first_row + lane_number() / kTokens;
-  const unsigned token = first_token + lane_number() % kTokens;
+  const unsigned token = token_at(lane_number() % kTokens);
   const size_t index = size_t{token} * target.rows + row;
   const bool exists =
-      lane_number() < kWarpRows * kTokens && row < target.rows && token < job.tokens;
+      lane_number() < kWarpRows * kTokens && row < target.rows && lane_number() % kTokens < tokens;
   const RowFilter& filter = job.filter;
   const bool wanted =
       exists && filter.rule.choice.selects(token, row) &&
@@ -240,15 +250,17 @@ __global__ void __launch_bounds__(kRowWarps* kWarp, kTokens == 1 ? 4 : 3)
 
   float result = 0;
   if (wanted_lanes != 0) {
-    // A row that nobody wants is replaced by its partner, and a missing token by the last.
+    // A row that nobody wants is replaced by its partner.
     RowTask<kTokens> task{};
     task.columns = job.columns;
     const bool wants_first = (wanted_lanes & ((1U << kTokens) - 1)) != 0;
     const bool wants_second = wanted_lanes >> kTokens != 0;
-    task.rows[0] = target.data + size_t{first_row + (wants_first ? 0 : 1)} * job.stride;
-    task.rows[1] = target.data + size_t{first_row + (wants_second ? 1 : 0)} * job.stride;
+    const std::byte* data =
+        target.data + (listed != nullptr ? listed->start * ExpertPlace::kUnit : 0);
+    task.rows[0] = data + size_t{first_row + (wants_first ? 0 : 1)} * job.stride;
+    task.rows[1] = data + size_t{first_row + (wants_second ? 1 : 0)} * job.stride;
 #pragma unroll
-    for (unsigned t = 0; t < kTokens; ++t) task.tokens[t] = min(first_token + t, job.tokens - 1);
+    for (unsigned t = 0; t < kTokens; ++t) task.tokens[t] = token_at(t) / job.picks_per_input;
 
     if constexpr (is_float(kType)) {
       dot_floats<kType>(task, job.in);
@@ -267,16 +279,8 @@ __global__ void __launch_bounds__(kRowWarps* kWarp, kTokens == 1 ? 4 : 3)
   if (exists) target.out[index] = job.accumulate ? target.out[index] + result : result;
 }
 
-}  // namespace
-
-void quantize_inputs(cudaStream_t stream, const float* in, size_t tokens, size_t columns,
-                     InputTile* tiles) {
-  launch(stream, Grid::for_threads(tokens * round_up(columns, kTile) / 4), quantize_kernel, in,
-         tokens, columns, tiles);
-}
-
-void multiply_rows(cudaStream_t stream, const MultiplyOp& op, const InputTile* tiles,
-                   const RowFilter& filter) {
+void launch_rows(cudaStream_t stream, const MultiplyOp& op, const InputTile* tiles,
+                 const RowFilter& filter, const PickBatches& batches, size_t picks_per_input) {
   // Matrices of one type share a launch, so that small ones still fill the GPU.
   for (size_t next = 0; next < op.count;) {
     const RowMatrix& matrix = op.products[next].matrix;
@@ -299,13 +303,35 @@ void multiply_rows(cudaStream_t stream, const MultiplyOp& op, const InputTile* t
                      static_cast<unsigned>(matrix.stride()),
                      static_cast<unsigned>(matrix.columns),
                      static_cast<unsigned>(op.tokens),
-                     op.accumulate};
+                     op.accumulate,
+                     static_cast<unsigned>(batches.count),
+                     batches.batches,
+                     static_cast<unsigned>(picks_per_input)};
     with_type(matrix.type, [&](auto type) {
       constexpr WeightType kType = decltype(type)::value;
-      launch(stream, {blocks * ceil_div(op.tokens, kBatchTokens), kRowWarps * kWarp},
-             op.tokens == 1 ? rows_kernel<kType, 1> : rows_kernel<kType, kBatchTokens>, job);
+      launch(stream, {blocks * batches.count, kRowWarps * kWarp},
+             batches.size == 1 ? rows_kernel<kType, 1> : rows_kernel<kType, kBatchTokens>, job);
     });
   }
+}
+
+}  // namespace
+
+void quantize_inputs(cudaStream_t stream, const float* in, size_t tokens, size_t columns,
+                     InputTile* tiles) {
+  launch(stream, Grid::for_threads(tokens * round_up(columns, kTile) / 4), quantize_kernel, in,
+         tokens, columns, tiles);
+}
+
+void multiply_rows(cudaStream_t stream, const MultiplyOp& op, const InputTile* tiles,
+                   const RowFilter& filter) {
+  const size_t size = op.tokens == 1 ? 1 : kBatchTokens;
+  launch_rows(stream, op, tiles, filter, {nullptr, ceil_div(op.tokens, size), size}, 1);
+}
+
+void multiply_picks(cudaStream_t stream, const MultiplyOp& op, const InputTile* tiles,
+                    const PickBatches& batches, size_t picks_per_input) {
+  launch_rows(stream, op, tiles, {}, batches, picks_per_input);
 }
 
 }  // namespace hearth::cuda

@@ -3,6 +3,7 @@
 
 #include "common/base/clock.h"
 #include "common/kernels/weight_loader.h"
+#include "common/neurons/piece.h"
 #include "tests/support/numbers.h"
 #include "tests/unit/device/operation_suite.h"
 
@@ -31,7 +32,7 @@ TEST_P(Operations, TradesValuesThroughFencesOnEveryReplay) {
     });
     device->replay(std::as_bytes(std::span("trade")), [&] {
       device->publish({sums, request}, published);
-      device->merge(answered, reply, sums);
+      device->merge(answered, reply, sums, nullptr);
     });
     for (float& value : expected) value += 3 * value;
     ASSERT_EQ(get(sums, kCount), expected) << "step " << step;
@@ -59,7 +60,7 @@ TEST_P(Operations, MarksTellWhenAFenceWasSetOnOurClock) {
   Mark after;
   device->mark(before);
   device->publish({sums, values}, published);
-  device->merge(answered, values, sums);
+  device->merge(answered, values, sums, nullptr);
   device->mark(after);
   device->synchronize();
   cpu_worker.join();
@@ -133,7 +134,7 @@ TEST_P(Operations, BorrowsNeuronsPieceByPiece) {
     WeightLoader loader(pool, TensorReader::Cache::kKeep);
     const NeuronSet cold = load_neurons(ffn, held, loader, ram);
     const std::vector<float> in = roundable_values(kTokens * kWidth, 2);
-    const FfnOp op{.in = put(in), .tokens = kTokens, .sums = device->allocate<float>(in.size())};
+    FfnOp op{.in = put(in), .tokens = kTokens, .sums = device->allocate<float>(in.size())};
 
     const std::jthread cpu_worker([&] {
       ThreadPool lender(1);
@@ -146,7 +147,11 @@ TEST_P(Operations, BorrowsNeuronsPieceByPiece) {
     for (size_t piece = 0; piece < kPieces; ++piece) {
       const uint32_t* starts = cold.down.group_starts + 2 * piece;
       const PieceLayout layout(ffn, starts[2] - starts[0], 2);
-      device->borrow({layout, block(piece).first(layout.bytes()), ready[piece], taken[piece]}, op);
+      device->borrow({block(piece).first(layout.bytes()), ready[piece], taken[piece]},
+                     [&](const std::byte* copy) {
+                       op.neurons = layout.at(copy);
+                       device->feed_forward(op);
+                     });
     }
     EXPECT_TRUE(agrees(get(op.sums, in.size()),
                        expected_ffn(ffn, held, std::vector<Selection>(kTokens), in, kHalfError)))
