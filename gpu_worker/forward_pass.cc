@@ -47,6 +47,9 @@ ForwardPass::ForwardPass(const Model& model, size_t context_length, const StepLi
   TableMemory buffers(head_device_->device, head_buffers(model));
   head_.emplace(model, head_device_ == &host_ ? &inputs_.embedding() : nullptr,
                 WeightSource{loader, buffers});
+  if (!model.has_experts()) return;
+  experts_.emplace(model, gpu_ ? first_gpu_layer_ : 0, devices.pool_bytes,
+                   gpu_ ? gpu_->device : host_.device, loader, memory, channel_);
 }
 
 ForwardPass::DeviceSpace& ForwardPass::device_of(const GpuInstruction& instruction) {
@@ -61,6 +64,7 @@ ForwardPass::DeviceSpace& ForwardPass::device_of(const GpuInstruction& instructi
 void ForwardPass::run(std::span<const GpuInstruction> program) {
   const uint64_t started_ns = monotonic_ns();
   inputs_.read(channel_);
+  if (experts_) experts_->begin_step();
   std::span<const float> residual = inputs_.embeddings;
   const uint64_t outside_ffn = bytes_outside_ffn(program);
   FfnStats total;
@@ -97,6 +101,8 @@ FfnStats ForwardPass::run_on(DeviceSpace& where, std::span<const GpuInstruction>
   where.space.sparse.stage(inputs_.sparse);
   where.space.pages.stage(inputs_.pages);
   where.space.outputs.stage(inputs_.outputs);
+  if (experts_) where.space.expert_places.stage(experts_->places());
+  const auto routes = routes_in(program);
   const bool decodes = inputs_.kind == StepKind::kDecode;
   FfnStats stats;
   const auto queue_work = [&] {
@@ -112,6 +118,7 @@ FfnStats ForwardPass::run_on(DeviceSpace& where, std::span<const GpuInstruction>
       where.device.label(name_of(instruction.operation), [&] { queue(where, instruction); });
       if (timed) where.device.mark(marks_[i].end);
     }
+    if (routes.second > 0) where.space.routes.download(where.device, routes.second, routes.first);
     if (!is_last) where.space.residual.download(where.device, residual.size());
   };
   where.device.label(decodes ? "Decode step" : "Prompt step", [&] {
@@ -119,7 +126,23 @@ FfnStats ForwardPass::run_on(DeviceSpace& where, std::span<const GpuInstruction>
   });
   stats += where.device.synchronize();
   stats.bytes_read += state_bytes(program);
+  std::ranges::copy(where.space.routes.staged().subspan(routes.first, routes.second),
+                    channel_.routes.begin() + routes.first);
   return stats;
+}
+
+// Where the routes of these instructions start, and how many there are.
+std::pair<size_t, size_t> ForwardPass::routes_in(std::span<const GpuInstruction> program) const {
+  size_t first = SIZE_MAX;
+  size_t end = 0;
+  for (const GpuInstruction& instruction : program) {
+    if (instruction.operation != GpuOperation::kRoute) continue;
+    first = std::min<size_t>(first, instruction.layer);
+    end = instruction.layer + 1;
+  }
+  if (end == 0) return {};
+  const size_t each_layer = inputs_.tokens() * model_.routing().picks;
+  return {first * each_layer, (end - first) * each_layer};
 }
 
 // These decide every argument of a step's work. Whatever else varies lies in device memory.
@@ -169,10 +192,12 @@ void ForwardPass::queue_uploads(DeviceSpace& where) {
   space.outputs.upload(where.device, inputs_.outputs.size());
   // All of it, since the number in use changes from one replay to the next.
   space.pages.upload(where.device, space.pages.staged().size());
+  space.expert_places.upload(where.device, space.expert_places.staged().size());
 }
 
 void ForwardPass::queue(DeviceSpace& where, const GpuInstruction& instruction) {
-  const StepContext step{where.device, where.space, inputs_, memory_, cold_};
+  const StepContext step{where.device, where.space, inputs_,
+                         memory_,      cold_,       experts_ ? experts_->address() : nullptr};
   if (instruction.operation == GpuOperation::kHead) return head_->queue(step);
   if (instruction.operation == GpuOperation::kObserve) {
     const size_t values = inputs_.tokens() * model_.width;

@@ -5,6 +5,7 @@
 
 #include "common/link/layout.h"
 #include "gpu_worker/device.h"
+#include "gpu_worker/expert_pool.h"
 #include "gpu_worker/layers/layer.h"
 #include "gpu_worker/layers/output_head.h"
 #include "gpu_worker/step_inputs.h"
@@ -18,6 +19,7 @@ struct DeviceChoice {
   Device* gpu = nullptr;  // If null, everything does.
   size_t first_gpu_layer = 0;
   bool head_on_gpu = false;
+  size_t pool_bytes = 0;  // For hot experts, on the GPU if there is one.
 };
 
 // Turns the gateway's program into work on devices. This is the only forward pass, for every
@@ -31,6 +33,11 @@ class ForwardPass {
 
   // Runs the step in shared memory, and leaves its logits and its result there.
   void run(std::span<const GpuInstruction> program);
+
+  // From any thread, for the end of the process.
+  void stop_uploads() {
+    if (experts_) experts_->stop_uploads();
+  }
 
  private:
   struct DeviceSpace {
@@ -53,6 +60,7 @@ class ForwardPass {
   void write_results(std::span<const GpuInstruction> program, std::span<WorkResult> results) const;
   uint64_t bytes_outside_ffn(std::span<const GpuInstruction> program) const;
   uint64_t state_bytes(std::span<const GpuInstruction> program) const;
+  std::pair<size_t, size_t> routes_in(std::span<const GpuInstruction> program) const;
   void queue_uploads(DeviceSpace& where);
   void queue(DeviceSpace& where, const GpuInstruction& instruction);
 
@@ -70,6 +78,7 @@ class ForwardPass {
   std::vector<Layer> layers_;
   std::vector<LayerState> states_;  // One for each layer.
   std::optional<OutputHead> head_;
+  std::optional<ExpertPool> experts_;
 };
 
 }  // namespace hearth

@@ -1,5 +1,8 @@
 #include "gpu_worker/session.h"
 
+#include <algorithm>
+#include <optional>
+
 #include "common/base/log.h"
 #include "common/link/messages.h"
 #include "gpu_worker/cuda/cuda.h"
@@ -30,6 +33,10 @@ LinkShape link_shape(const v1::GpuLoadRequest& request, const Model& model) {
           .list_capacities = {request.list_capacities().begin(), request.list_capacities().end()},
           .pieces = request.pieces(),
           .piece_bytes = request.piece_bytes(),
+          .experts = model.routing().experts,
+          .swaps = request.swaps(),
+          .slot_bytes = request.slot_bytes(),
+          .picks = model.routing().picks,
           .observed = request.observed()};
 }
 
@@ -86,7 +93,8 @@ ForwardPass GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void
       pool_, request.drop_file_cache() ? TensorReader::Cache::kDrop : TensorReader::Cache::kKeep);
   const StepLimits limits{request.max_tokens(), request.max_outputs(), request.kv_pages(),
                           request.piece_bytes(), static_cast<KvType>(request.kv_type())};
-  const DeviceChoice devices{host_, gpu_.get(), request.first_gpu_layer(), request.head_on_gpu()};
+  const DeviceChoice devices{host_, gpu_.get(), request.first_gpu_layer(), request.head_on_gpu(),
+                             request.pool_bytes()};
   return {model_, request.context(), limits, orders, devices, loader, memory_, layout_};
 }
 
@@ -94,13 +102,22 @@ void GpuSession::run_step(std::span<const GpuInstruction> program,
                           const std::stop_token& /*stop*/) {
   const auto progress = [this] { channel_.mailbox.note_progress(); };
   const ThreadPool::Heartbeat heartbeat(pool_, progress);
+  // With no GPU and no CPU worker in the step, nobody else needs the cores.
+  std::optional<ThreadPool::Awake> awake;
+  if (gpu_ == nullptr &&
+      std::ranges::count(program, GpuOperation::kMerge, &GpuInstruction::operation) == 0) {
+    awake.emplace(pool_);
+  }
   pass_.run(program);
 }
 
 void GpuSession::abandon() {
   if (gpu_ == nullptr) return;
   const Mailbox& mailbox = channel_.mailbox;
-  if (mailbox.done.load() == mailbox.doorbell.load()) return cuda::shut_down();
+  if (mailbox.done.load() == mailbox.doorbell.load()) {
+    pass_.stop_uploads();
+    return cuda::shut_down();
+  }
   for (Fence& fence : memory_.array<Fence>(layout_.fences, layout_.fence_count())) fence.signal();
 }
 

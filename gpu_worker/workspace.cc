@@ -28,7 +28,13 @@ Workspace Workspace::on(Device& device, const BufferTable& table) {
           .keys = floats(kKeys),
           .values = floats(kValues),
           .attended = floats(kAttended),
-          .scores = floats(kScores)};
+          .scores = floats(kScores),
+          .expert_places = {addresses[kExpertPlaces], staging[kExpertPlaces]},
+          .routes = {addresses[kRoutes], staging[kRoutes]},
+          .route_weights = {addresses[kRouteWeights], staging[kRouteWeights]},
+          .router_logits = floats(kRouterLogits),
+          .shared_weights = floats(kSharedWeights),
+          .missed = reinterpret_cast<uint32_t*>(addresses[kMissed])};
 }
 
 }  // namespace hearth

@@ -23,8 +23,8 @@ class StagedArray {
   void upload(Device& device, size_t count) const {
     device.upload(std::as_bytes(staged_.first(count)), address_);
   }
-  void download(Device& device, size_t count) const {
-    device.download(address_, std::as_writable_bytes(staged_.first(count)));
+  void download(Device& device, size_t count, size_t first = 0) const {
+    device.download(address_ + first, std::as_writable_bytes(staged_.subspan(first, count)));
   }
 
  private:
@@ -51,6 +51,14 @@ struct Workspace {
   float* values;
   float* attended;
   float* scores;  // A predictor's.
+
+  // The rest is for experts.
+  StagedArray<ExpertPlace> expert_places;  // [layers][experts]
+  StagedArray<uint32_t> routes;            // [layers][the step's tokens][picks]
+  StagedArray<float> route_weights;        // Of the latest layer.
+  float* router_logits;
+  float* shared_weights;  // Of the shared expert, for each token.
+  uint32_t* missed;       // MissesOp::missed, for each CPU worker.
 };
 
 }  // namespace hearth

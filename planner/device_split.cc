@@ -24,8 +24,7 @@ std::vector<size_t> spread_evenly(const Model& model, double fraction) {
   return hot;
 }
 
-// What one decoded token reads of a mixer's weights and state.
-size_t mixer_bytes(const AttentionSpec& attention, KvType kv_type) {
+size_t bytes_read(const AttentionSpec& attention, KvType kv_type) {
   const size_t seen =
       std::min(Prediction::kContext, attention.window > 0 ? attention.window : SIZE_MAX);
   size_t bytes = seen * kv_token_bytes(attention.shape, kv_type);
@@ -34,6 +33,19 @@ size_t mixer_bytes(const AttentionSpec& attention, KvType kv_type) {
 }
 
 }  // namespace
+
+size_t mixer_bytes(const LayerSpec& layer, KvType kv_type) {
+  return std::visit([&](const auto& mixer) { return bytes_read(mixer, kv_type); }, layer.mixer);
+}
+
+size_t working_vram(const Model& model, const Profile* profile, const StepLimits& limits) {
+  size_t scored = 0;
+  for (size_t i = 0; profile != nullptr && i < profile->layers.size(); ++i) {
+    scored = std::max(scored, profile->layers[i].predictor.expand.rows);
+  }
+  return total_vram(device_buffers(WorkShape::of(model, limits.tokens), limits.piece_bytes)) +
+         total_vram(step_buffers(model, limits, scored));
+}
 
 size_t DeviceSplit::hot_neurons() const {
   size_t count = 0;
@@ -45,8 +57,7 @@ SplitPlanner::SplitPlanner(const Model& model, const Profile* profile, Quality q
                            const StepLimits& limits)
     : model_(model), profile_(profile), limits_(limits) {
   for (size_t i = 0; i < model.layers.size(); ++i) {
-    std::visit([&](const auto& part) { layers_.push_back(describe(i, part, quality)); },
-               model.layers[i].feed_forward);
+    layers_.push_back(describe(i, std::get<FfnSpec>(model.layers[i].feed_forward), quality));
   }
 }
 
@@ -79,24 +90,13 @@ DeviceSplit::Layer SplitPlanner::best_part(size_t layer, size_t hot_neurons) con
 
 // What a token reads whatever the split: the mixer, its state, and the predictor.
 size_t SplitPlanner::steady_bytes(size_t layer) const {
-  const auto mixer = [this](const auto& spec) { return mixer_bytes(spec, limits_.kv_type); };
-  return std::visit(mixer, model_.layers[layer].mixer) + layers_[layer].predictor_bytes;
+  return mixer_bytes(model_.layers[layer], limits_.kv_type) + layers_[layer].predictor_bytes;
 }
 
 size_t SplitPlanner::vram_bytes(size_t layer, DeviceSplit::Layer part) const {
   const LayerPlan plan{part.hot_neurons, ranking(layer, part).hot(part.hot_neurons).groups,
                        profile_ != nullptr ? &profile_->layers[layer] : nullptr};
   return total_vram(layer_buffers(model_.layers[layer], plan, limits_));
-}
-
-// What a GPU holds beside its layers and the output head.
-size_t SplitPlanner::working_vram(size_t piece_bytes) const {
-  size_t scored = 0;
-  for (size_t i = 0; profile_ != nullptr && i < profile_->layers.size(); ++i) {
-    scored = std::max(scored, profile_->layers[i].predictor.expand.rows);
-  }
-  return total_vram(device_buffers(WorkShape::of(model_, limits_.tokens), piece_bytes)) +
-         total_vram(step_buffers(model_, limits_, scored));
 }
 
 size_t SplitPlanner::ram_bytes(size_t layer, DeviceSplit::Layer part, bool on_gpu) const {
@@ -135,7 +135,9 @@ DeviceSplit SplitPlanner::with_sizes(DeviceSplit split) const {
   }
   split.piece_bytes = any_cold ? limits_.piece_bytes : 0;
   split.vram_bytes =
-      split.gpu_weight_bytes == 0 ? 0 : split.gpu_weight_bytes + working_vram(split.piece_bytes);
+      split.gpu_weight_bytes == 0
+          ? 0
+          : split.gpu_weight_bytes + working_vram(model_, profile_, limits_.with_pieces(any_cold));
   return split;
 }
 
@@ -237,7 +239,7 @@ DeviceSplit SplitPlanner::solve(size_t budget, size_t ram, const Speeds& speeds,
                                 bool keep_host_layers) const {
   if (budget < least_vram_bytes(0.0)) return without_gpu(0);
   ChoiceProgram program{.layers = layers_.size(),
-                        .vram = budget - working_vram(limits_.piece_bytes),
+                        .vram = budget - working_vram(model_, profile_, limits_),
                         .ram = ram - std::min(ram, model_.input_bytes())};
   std::vector<std::vector<DeviceSplit::Layer>> parts;
   for (size_t i = 0; i < layers_.size(); ++i) {

@@ -24,6 +24,9 @@ struct DeviceSplit {
   // The GPU worker computes the cold neurons of the earlier layers itself, on the CPU. A CPU worker
   // would use the same cores, and add a round trip.
   bool keeps_host_layers = false;
+  size_t expert_slots = 0;      // Hot experts, of all layers together.
+  bool copies_experts = false;  // CPU workers hold those too, so that any expert can be swapped in.
+  size_t pool_bytes = 0;        // Of the slots.
   size_t piece_bytes = 0;       // Of the largest piece that is lent, or 0 if none is.
   size_t vram_bytes = 0;        // The arena that holds it all; 0 if nothing is on the GPU.
   size_t gpu_weight_bytes = 0;  // That part of it which spares RAM: weights and KV cache.
@@ -42,7 +45,12 @@ struct Prediction {
   double hot_share_of_firing = 0;
 };
 
-// Divides a model between the GPU and the CPU, from its header and its profile. Immutable.
+// What one decoded token reads of a layer's mixer: its weights and its state.
+size_t mixer_bytes(const LayerSpec& layer, KvType kv_type);
+// What a GPU holds beside its layers and the output head. `profile` may be null.
+size_t working_vram(const Model& model, const Profile* profile, const StepLimits& limits);
+
+// Divides a dense model between the GPU and the CPU, from its header and its profile. Immutable.
 class SplitPlanner {
  public:
   // Hot neurons come in batches of this many.
@@ -91,7 +99,6 @@ class SplitPlanner {
   Layer describe(size_t layer, const FfnSpec& ffn, Quality quality) const;
   DeviceSplit::Layer best_part(size_t layer, size_t hot_neurons) const;
   std::vector<DeviceSplit::Layer> layer_options(size_t layer, const Speeds& speeds) const;
-  size_t working_vram(size_t piece_bytes) const;
   size_t steady_bytes(size_t layer) const;
   size_t vram_bytes(size_t layer, DeviceSplit::Layer part) const;
   size_t ram_bytes(size_t layer, DeviceSplit::Layer part, bool on_gpu) const;

@@ -96,6 +96,9 @@ double ffn_cost(const FfnSpec& ffn, const RowShares& shares, bool up_leads) {
 double whole_ffn_bytes(const Model& model) {
   double bytes = 0;
   for (const DenseLayer& layer : dense_layers(model)) bytes += ffn_bytes(layer.ffn, {}, false);
+  for (const auto& [layer, spec] : expert_layers(model)) {
+    for (const Tensor* matrix : spec.tensors().matrices) bytes += matrix->loaded_bytes();
+  }
   return bytes;
 }
 

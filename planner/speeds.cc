@@ -9,6 +9,7 @@
 
 #include "common/base/buffer.h"
 #include "common/base/clock.h"
+#include "common/neurons/expert_runner.h"
 #include "common/neurons/neuron_runner.h"
 #include "common/neurons/piece.h"
 
@@ -36,22 +37,66 @@ constexpr std::array<KnownCard, 18> kCards = {{
     {"rtx5090", 32, 1792},
 }};
 
+constexpr size_t kSampleBytes = size_t{320} << 20;  // Well beyond a desktop's caches.
+
+// Copies of some weights, whose bytes are an ordinary number in every float type.
+Buffer make_sample(const Model& model, size_t bytes_each, ThreadPool& pool) {
+  const size_t copies = ceil_div(std::min(kSampleBytes, model.loaded_bytes()), bytes_each);
+  Buffer memory(copies * bytes_each);
+  pool.run(copies, [&](size_t copy, size_t /*slot*/) {
+    std::memset(memory.data() + copy * bytes_each, 0x3C, bytes_each);
+  });
+  return memory;
+}
+
+// The median, over passes that each return the bytes that they read.
+double median_rate(const Buffer& sample, FunctionRef<uint64_t()> pass) {
+  constexpr double kSeconds = 0.25;
+  std::vector<double> rates;
+  for (const Stopwatch total;
+       rates.size() < 3 || total.seconds() < std::min(kSeconds, 1e-9 * sample.size());) {
+    const Stopwatch watch;
+    const auto bytes = static_cast<double>(pass());
+    rates.push_back(bytes / watch.seconds());
+  }
+  std::ranges::sort(rates);
+  return rates[rates.size() / 2];
+}
+
 }  // namespace
 
+double measure_expert_speed(const Model& model, size_t threads, size_t tokens) {
+  const Expert shape = Expert::shape_of(expert_layers(model).at(0).spec.experts[0]);
+  ThreadPool pool(threads);
+  const Buffer memory = make_sample(model, shape.bytes(), pool);
+  // Two at a time, as a layer's misses come.
+  const std::array<uint32_t, 2> positions = {0, 1};
+  const std::array<float, 2> weights = {1, 1};
+  const std::vector<Selection> selections(tokens, {Selection::Kind::kExperts, positions, weights});
+  const std::vector<float> input(tokens * shape.width(), 1e-3F);
+  std::vector<float> output(input.size());
+  ExpertRunner runner(select_kernels(), pool);
+  const ThreadPool::Awake awake(pool);
+  size_t next = 0;
+  const auto take = [&] { return memory.data() + next++ * shape.bytes() % memory.size(); };
+  return median_rate(memory, [&] {
+    uint64_t bytes = 0;
+    while (bytes < memory.size()) {
+      const std::array<const std::byte*, 2> blocks = {take(), take()};
+      bytes += tokens * runner.run(shape, blocks, {input, selections, output}).bytes_read;
+    }
+    return bytes;
+  });
+}
+
 double measure_cpu_speed(const Model& model, size_t threads) {
-  constexpr size_t kSampleBytes = size_t{320} << 20;  // Well beyond a desktop's caches.
-  constexpr double kSeconds = 0.25;
+  if (model.has_experts()) return measure_expert_speed(model, threads, 1);
   const FfnSpec& ffn = largest_ffn(model);
   const size_t groups = std::clamp<size_t>(kSampleBytes / 4 / PieceLayout(ffn, kGroup, 1).bytes(),
                                            1, ffn.neurons() / kGroup);
   const PieceLayout layout(ffn, groups * kGroup, groups);
-  const size_t copies = ceil_div(std::min(kSampleBytes, model.loaded_bytes()), layout.bytes());
-  const Buffer memory(copies * layout.bytes());
   ThreadPool pool(threads);
-  // These bytes are an ordinary number in every float type.
-  pool.run(copies, [&](size_t copy, size_t /*slot*/) {
-    std::memset(memory.data() + copy * layout.bytes(), 0x3C, layout.bytes());
-  });
+  const Buffer memory = make_sample(model, layout.bytes(), pool);
   std::vector<uint32_t> starts(groups + 1);
   for (size_t group = 0; group <= groups; ++group) starts[group] = group * kGroup;
 
@@ -59,20 +104,15 @@ double measure_cpu_speed(const Model& model, size_t threads) {
   const std::vector<float> input(ffn.width(), 1e-3F);
   std::vector<float> output(input.size());
   const Selection all;
-  std::vector<double> rates;
-  for (const Stopwatch total;
-       rates.size() < 3 || total.seconds() < std::min(kSeconds, 1e-9 * memory.size());) {
-    const Stopwatch watch;
+  return median_rate(memory, [&] {
     uint64_t bytes = 0;
-    for (size_t copy = 0; copy < copies; ++copy) {
-      NeuronSet set = layout.at(memory.data() + copy * layout.bytes());
+    for (size_t at = 0; at < memory.size(); at += layout.bytes()) {
+      NeuronSet set = layout.at(memory.data() + at);
       set.down.group_starts = starts.data();
       bytes += runner.run(set, {input, {&all, 1}, output, true}).bytes_read;
     }
-    rates.push_back(static_cast<double>(bytes) / watch.seconds());
-  }
-  std::ranges::sort(rates);
-  return rates[rates.size() / 2];
+    return bytes;
+  });
 }
 
 std::span<const KnownCard> known_cards() { return kCards; }

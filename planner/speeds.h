@@ -24,6 +24,8 @@ struct Speeds {
 
 // Times the CPU's kernels on matrices like the model's. Takes about a third of a second.
 double measure_cpu_speed(const Model& model, size_t threads);
+// The same on experts, each of which gets this many tokens. A byte counts once for each token.
+double measure_expert_speed(const Model& model, size_t threads, size_t tokens);
 
 // As its maker states it.
 struct KnownCard {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "common/base/grow.h"
 #include "common/kernels/packing.h"
 
 namespace hearth {
@@ -76,6 +77,22 @@ RowMatrix WeightLoader::load_rows(const Tensor& tensor, std::span<const uint32_t
     for_each_row(tensor, rows, [&](size_t i, const std::byte* row) { pack_row(matrix, i, row); });
   });
   return matrix;
+}
+
+Expert WeightLoader::load_expert(const FfnSpec& ffn, WeightMemory& memory) const {
+  const Expert shape = Expert::shape_of(ffn);
+  return shape.at(memory.place(
+      shape.bytes(), [&](std::span<std::byte> block) { pack_expert(ffn, cache_, block); }));
+}
+
+void WeightLoader::pack_experts(std::span<const FfnSpec* const> experts,
+                                FunctionRef<void(size_t, std::span<const std::byte>)> deliver) {
+  pool_.run(experts.size(), [&](size_t i, size_t slot) {
+    const size_t bytes = Expert::shape_of(*experts[i]).bytes();
+    const std::span block(grow(scratch_[slot], bytes), bytes);
+    pack_expert(*experts[i], cache_, block);
+    deliver(i, block);
+  });
 }
 
 const float* load_vector(const Tensor& tensor, WeightMemory& memory) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/base/thread_pool.h"
+#include "common/kernels/expert.h"
 #include "common/kernels/layout.h"
 #include "common/kernels/weight_memory.h"
 #include "common/model/tensor_reader.h"
@@ -28,6 +29,11 @@ class WeightLoader {
 
   // Transposes the given columns of `down`.
   DownMatrix load_down(const Tensor& down, std::span<const uint32_t> neurons, WeightMemory& memory);
+
+  Expert load_expert(const FfnSpec& ffn, WeightMemory& memory) const;
+  // Packs each expert in turn, and hands its block to `deliver`, on any of the pool's threads.
+  void pack_experts(std::span<const FfnSpec* const> experts,
+                    FunctionRef<void(size_t index, std::span<const std::byte> block)> deliver);
 
  private:
   // `visit` gets a position in `rows` and that row, on any of the pool's threads.

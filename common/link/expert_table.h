@@ -1,10 +1,13 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 // Where a model's experts are during a step. Internal: both ends are of one build.
 
 namespace hearth {
+
+inline constexpr size_t kMaxCpuWorkers = 64;
 
 struct ExpertPlace {
   static constexpr uint32_t kCold = UINT32_MAX;

@@ -11,8 +11,10 @@ enum class GpuOperation : uint32_t {
   kMix,       // The layer's mixer, such as attention, and then the norm of the FFN's input.
   kObserve,   // Gives the gateway the FFN's input, then signals.
   kPredict,   // Scores every neuron, for the step's first `tokens`.
+  kRoute,     // Picks each token's experts.
   kPublish,   // Gives `worker` the FFN's input and each token's selection, then signals.
-  kHot,       // Adds the hot neurons' share to the FFN's output.
+  kHot,       // Adds the share of the hot neurons or experts to the FFN's output.
+  kShared,    // Adds that of the shared expert.
   kBorrow,    // Waits for a piece, signals when it has a copy, and adds the piece's share.
   kMerge,     // Waits, then adds `worker`'s share.
   kEndLayer,  // Joins the FFN's output to the residual, now that every share is in.
@@ -25,8 +27,10 @@ constexpr const char* name_of(GpuOperation operation) {
     case GpuOperation::kMix: return "Attend";
     case GpuOperation::kObserve: return "Observe";
     case GpuOperation::kPredict: return "Predict";
+    case GpuOperation::kRoute: return "Route";
     case GpuOperation::kPublish: return "Publish";
     case GpuOperation::kHot: return "Hot";
+    case GpuOperation::kShared: return "Shared";
     case GpuOperation::kBorrow: return "Borrow";
     case GpuOperation::kMerge: return "Merge";
     case GpuOperation::kEndLayer: return "EndLayer";
@@ -43,6 +47,8 @@ struct GpuInstruction {
   uint64_t wait;    // The offset of a fence, or 0 for none.
   uint64_t signal;  // The offset of a fence, or 0 for none.
   uint64_t piece;   // For kBorrow: the offset of the lent weights.
+  // For kPublish with experts: a fence to set if nothing is missed, or 0 for none.
+  uint64_t answered;
   uint32_t groups;  // For kBorrow.
   // For kBorrow and kPublish. A layer's neurons are numbered hot first, and then worker by worker.
   uint32_t first_neuron;
@@ -53,6 +59,6 @@ struct GpuInstruction {
 };
 
 // Its bytes are part of a graph's key, so it must have no padding.
-static_assert(sizeof(GpuInstruction) == 10 * sizeof(uint32_t) + 3 * sizeof(uint64_t));
+static_assert(sizeof(GpuInstruction) == 10 * sizeof(uint32_t) + 4 * sizeof(uint64_t));
 
 }  // namespace hearth

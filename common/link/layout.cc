@@ -19,8 +19,12 @@ LinkLayout::LinkLayout(LinkShape link_shape)
   pages = reserve(shape.kv_pages * sizeof(uint32_t));
   logits = reserve(shape.max_outputs * shape.vocabulary * sizeof(float));
   observed = reserve(observed_values() * sizeof(float));
+  expert_places = reserve(shape.layers * shape.experts * sizeof(ExpertPlace));
+  routes = reserve(shape.layers * shape.max_tokens * shape.picks * sizeof(uint32_t));
+  swaps = reserve(shape.swaps * sizeof(ExpertSwap));
+  swap_blocks = reserve(shape.swaps * shape.slot_bytes);
   fences = reserve(fence_count() * sizeof(Fence));
-  const size_t command_capacity = shape.layers + shape.pieces;
+  const size_t command_capacity = shape.layers + shape.pieces + shape.swaps;
   for (size_t worker = 0; worker < cold.size(); ++worker) {
     const size_t capacity = shape.list_capacities[worker];
     cold[worker] = {
@@ -63,6 +67,11 @@ GpuChannel::GpuChannel(const SharedMemory& memory, const LinkLayout& layout)
       pages(memory.array<uint32_t>(layout.pages, layout.shape.kv_pages)),
       logits(
           memory.array<float>(layout.logits, layout.shape.max_outputs * layout.shape.vocabulary)),
-      observed(memory.array<float>(layout.observed, layout.observed_values())) {}
+      observed(memory.array<float>(layout.observed, layout.observed_values())),
+      expert_places(memory.array<ExpertPlace>(layout.expert_places,
+                                              layout.shape.layers * layout.shape.experts)),
+      routes(memory.array<uint32_t>(
+          layout.routes, layout.shape.layers * layout.shape.max_tokens * layout.shape.picks)),
+      swaps(memory.array<ExpertSwap>(layout.swaps, layout.shape.swaps)) {}
 
 }  // namespace hearth

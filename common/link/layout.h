@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "common/link/expert_table.h"
 #include "common/link/gpu_program.h"
 #include "common/link/protocol_v1.h"
 #include "common/link/shared_memory.h"
@@ -25,6 +26,9 @@ struct LinkShape {
   std::vector<size_t> list_capacities;  // For each CPU worker, the longest list of a token.
   size_t pieces = 0;                    // That the CPU workers lend in a long step.
   size_t piece_bytes = 0;               // Of the largest.
+  size_t experts = 0;                   // In a layer.
+  size_t swaps = 0;                     // That may be under way at once.
+  size_t slot_bytes = 0;                // Of the largest expert.
   size_t picks = 0;       // The experts that a token takes in a layer; 0 if the model has none.
   bool observed = false;  // Has room for every layer's FFN input.
 };
@@ -91,9 +95,17 @@ struct LinkLayout {
   // The GPU worker sets it. The gateway reads only after the step.
   uint64_t inputs_observed() const { return piece_ready(shape.pieces); }
 
-  size_t fence_count() const { return 2 * (shape.layers * cold.size() + shape.pieces) + 1; }
+  // Those of ExpertSwap.
+  uint64_t swap_lent(size_t swap) const {
+    return inputs_observed() + (1 + 2 * swap) * sizeof(Fence);
+  }
+  uint64_t swap_landed(size_t swap) const { return swap_lent(swap) + sizeof(Fence); }
+  uint64_t swap_block(size_t swap) const { return swap_blocks + swap * shape.slot_bytes; }
+  size_t fence_count() const {
+    return 2 * (shape.layers * cold.size() + shape.pieces + shape.swaps) + 1;
+  }
   size_t max_instructions() const {
-    return 1 + shape.layers * (5 + 2 * cold.size()) + shape.pieces;
+    return 1 + shape.layers * (6 + 2 * cold.size()) + shape.pieces;
   }
   size_t observed_values() const {
     return shape.observed ? shape.layers * shape.max_tokens * shape.width : 0;
@@ -103,7 +115,8 @@ struct LinkLayout {
   std::vector<ColdLayout> cold;
   // The offsets of the areas of GpuChannel.
   uint64_t mailbox, program, results, header, totals, slices, tokens, pages, logits, observed;
-  uint64_t fences;
+  uint64_t expert_places, routes, swaps;
+  uint64_t fences, swap_blocks;
   size_t bytes;
 };
 
@@ -119,8 +132,11 @@ struct GpuChannel {
   std::span<SliceEntry> slices;
   std::span<int32_t> tokens;
   std::span<uint32_t> pages;
-  std::span<float> logits;    // [outputs][vocabulary]
-  std::span<float> observed;  // [layers][the step's tokens][width]
+  std::span<float> logits;               // [outputs][vocabulary]
+  std::span<float> observed;             // [layers][the step's tokens][width]
+  std::span<ExpertPlace> expert_places;  // [layers][experts], from before the GPU worker loads.
+  std::span<uint32_t> routes;            // [layers][the step's tokens][picks]
+  std::span<ExpertSwap> swaps;
 };
 
 }  // namespace hearth

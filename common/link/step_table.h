@@ -18,6 +18,7 @@ struct StepHeader {
   StepKind kind;
   uint32_t slices;
   uint32_t timed;  // 1 asks for a result for each instruction, which on CUDA rules out a graph.
+  uint32_t swaps;  // That begin with this step.
 };
 
 // One sequence's part of a step. The slices' tokens lie end to end, and so do their KV pages.

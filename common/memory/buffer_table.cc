@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/kernels/expert.h"
 #include "common/kernels/weight_loader.h"
+#include "common/link/expert_table.h"
 #include "common/memory/state_size.h"
 
 namespace hearth {
@@ -61,6 +63,22 @@ void add_weights(BufferTable& table, const FfnSpec& ffn, const LayerPlan& plan) 
   add_vectors(table, {&predictor.reduce_bias, &predictor.expand_bias});
 }
 
+// The others lie in the pool, which all layers share.
+void add_weights(BufferTable& table, const ExpertsSpec& spec, const LayerPlan& /*plan*/) {
+  if (spec.shared) table.push_back({BufferId::kWeights, Expert::shape_of(*spec.shared).bytes()});
+}
+
+void add_routes(BufferTable& table, const Routing& routing, size_t layers, size_t tokens) {
+  const size_t picks = tokens * routing.picks * kWord;
+  table.insert(table.end(),
+               {{BufferId::kRouterLogits, tokens * routing.experts * kWord},
+                {BufferId::kSharedWeights, tokens * kWord},
+                {BufferId::kRoutes, layers * picks, true},
+                {BufferId::kRouteWeights, picks, true},
+                {BufferId::kExpertPlaces, layers * routing.experts * sizeof(ExpertPlace), true},
+                {BufferId::kMissed, kMaxCpuWorkers * kWord}});
+}
+
 }  // namespace
 
 BufferTable device_buffers(const WorkShape& work, size_t piece_bytes) {
@@ -91,6 +109,7 @@ BufferTable step_buffers(const Model& model, const StepLimits& limits, size_t sc
     std::visit([&](const auto& mixer) { add_activations(table, mixer, limits.tokens); },
                layer.mixer);
   }
+  if (model.has_experts()) add_routes(table, model.routing(), model.layers.size(), limits.tokens);
   return table;
 }
 

@@ -32,6 +32,12 @@ enum class BufferId {
   kValues,
   kAttended,
   kScores,
+  kRouterLogits,
+  kSharedWeights,
+  kRoutes,
+  kRouteWeights,
+  kExpertPlaces,
+  kMissed,
   // A layer's or the output head's.
   kWeights,  // Each tensor has a row with this id.
   kStatePages,
@@ -52,6 +58,10 @@ struct StepLimits {
   size_t kv_pages = 0;
   size_t piece_bytes = 0;  // Of the largest piece that a CPU worker can lend; 0 if none can.
   KvType kv_type = KvType::kF16;
+
+  StepLimits with_pieces(bool any) const {
+    return {tokens, logit_rows, kv_pages, any ? piece_bytes : 0, kv_type};
+  }
 };
 
 // What the GPU worker holds of a layer's feed-forward part.

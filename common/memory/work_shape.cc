@@ -12,6 +12,17 @@ void widen(WorkShape& shape, const FfnSpec& ffn) {
   shape.neurons = std::max(shape.neurons, ffn.neurons());
 }
 
+void widen(WorkShape& shape, const ExpertsSpec& spec) {
+  const auto widen_for = [&](const FfnSpec& expert, size_t picks) {
+    widen(shape, expert);
+    shape.expert_scratch = std::max(shape.expert_scratch,
+                                    picks * pick_scratch_bytes(expert.width(), expert.neurons()));
+  };
+  // One expert alone leaves half of the scratch to its products.
+  widen_for(spec.experts[0], std::max(spec.router.routing.picks, 2U));
+  if (spec.shared) widen_for(*spec.shared, 2);
+}
+
 }  // namespace
 
 WorkShape WorkShape::of(const Model& model, size_t tokens) {

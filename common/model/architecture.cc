@@ -5,52 +5,10 @@
 
 #include "common/base/ascii.h"
 #include "common/base/error.h"
+#include "common/model/parts.h"
 
 namespace hearth {
 namespace {
-
-// Takes a model's tensors by their stems.
-class Parts {
- public:
-  Parts(const ModelConfig& config, TakeTensor take, HasTensor has, std::string_view prefix)
-      : family_(config.family), take_(take), has_(has), prefix_(prefix) {}
-
-  bool has(std::string_view stem, std::string_view kind) const {
-    return !stem.empty() && has_(name(stem, kind));
-  }
-
-  Tensor table(std::string_view stem, size_t rows, size_t columns) const {
-    return get(stem, "weight", rows, columns);
-  }
-
-  Tensor matrix(std::string_view stem, size_t outputs, size_t inputs) const {
-    if (!family_.transposed) return get(stem, "weight", outputs, inputs);
-    return get(stem, "weight", inputs, outputs).transposed();
-  }
-
-  Tensor bias(bool allowed, std::string_view stem, size_t outputs) const {
-    return allowed && has(stem, "bias") ? get(stem, "bias", 1, outputs) : Tensor();
-  }
-
-  NormSpec norm(std::string_view stem, size_t width) const {
-    return {table(stem, 1, width), family_.norm_biases ? get(stem, "bias", 1, width) : Tensor(),
-            family_.gain_offset};
-  }
-
- private:
-  std::string name(std::string_view stem, std::string_view kind) const {
-    return fmt::format("{}{}.{}", prefix_, stem, kind);
-  }
-
-  Tensor get(std::string_view stem, std::string_view kind, size_t rows, size_t columns) const {
-    return stem.empty() ? Tensor() : take_(name(stem, kind), rows, columns);
-  }
-
-  const Family& family_;
-  TakeTensor take_;
-  HasTensor has_;
-  std::string prefix_;
-};
 
 Tensor part_of_vector(Tensor vector, size_t first, size_t count) {
   if (!vector.present()) return vector;
@@ -147,7 +105,11 @@ LayerSpec assemble_layer(const ModelConfig& config, TakeTensor take, HasTensor h
   }
   layer.mixer = std::move(attention);
   layer.norms.ffn = parts.norm(family.ffn_norm, config.width);
-  layer.feed_forward = assemble_ffn(config, parts);
+  if (config.experts.covers(number)) {
+    layer.feed_forward = assemble_experts(config, parts);
+  } else {
+    layer.feed_forward = assemble_ffn(config, parts);
+  }
   layer.norms.mixer_output = parts.norm(family.attention_output_norm, config.width);
   layer.norms.ffn_output = parts.norm(family.ffn_output_norm, config.width);
   return layer;
@@ -180,7 +142,22 @@ void check_config(const ModelConfig& config) {
   };
   check("layer count", config.layers, 1024);
   check("embedding width", config.width, 1 << 16, kGroup);
-  check("feed-forward width", config.neurons, 1 << 20, kGroup);
+  const ExpertRule& experts = config.experts;
+  if (experts.count != 0) {
+    check("expert count", experts.count, Routing::kMaxExperts);
+    check("count of experts for each token", experts.picks,
+          std::min<int64_t>(experts.count, Routing::kMaxPicks));
+    check("width of an expert", experts.neurons, 1 << 20, kGroup);
+    if (experts.shared_neurons != 0)
+      check("width of the shared expert", experts.shared_neurons, 1 << 20, kGroup);
+    check("distance between layers of experts", experts.every, 1024);
+    if (!(std::abs(family.routing.scale) <= 1e4) || family.activation.on_both) {
+      bad_input("{}: the scale or the activation of its experts is not usable", config.origin);
+    }
+  }
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
+    if (!experts.covers(layer)) check("feed-forward width", config.neurons, 1 << 20, kGroup);
+  }
   check("KV head count", config.kv_heads, 1024);
   check("head count", config.heads, 1024, config.kv_heads);
   check("head width", config.head_width, AttentionShape::kMaxHeadWidth,
@@ -218,12 +195,22 @@ void check_config(const ModelConfig& config) {
   if (config.window_rope) config.window_rope->check(config.origin, config.head_width);
 }
 
+bool is_of_draft_layer(const ModelConfig& config, std::string_view tensor_name) {
+  const Family& family = config.family;
+  for (int64_t i = 0; i < std::min<int64_t>(config.draft_layers, 64); ++i) {
+    if (tensor_name.starts_with(
+            fmt::format("{}{}.{}.", family.root, family.layer_prefix, config.layers + i)))
+      return true;
+  }
+  return false;
+}
+
 Model assemble_model(const ModelConfig& config, TakeTensor take, HasTensor has) {
   check_config(config);
   const Family& family = config.family;
   std::vector<Tensor> stored;
-  const auto take_and_list = [&](const std::string& name, size_t rows, size_t columns) {
-    return stored.emplace_back(take(name, rows, columns));
+  const auto take_and_list = [&](const std::string& name, TensorShape shape) {
+    return stored.emplace_back(take(name, shape));
   };
   const Parts parts(config, take_and_list, has, family.root);
   const size_t width = config.width;

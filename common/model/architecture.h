@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -26,6 +27,22 @@ struct WindowRule {
   }
 };
 
+// The layers that have experts in place of one FFN.
+struct ExpertRule {
+  int64_t count = 0;  // In each of them; 0 for none.
+  int64_t picks = 0;
+  int64_t neurons = 0;
+  int64_t shared_neurons = 0;
+  int64_t first_layer = 0;     // Those from this on,
+  int64_t every = 1;           // and of them the last of each so many,
+  std::vector<int64_t> dense;  // unless they are listed here.
+
+  bool covers(int64_t layer) const {
+    return count != 0 && layer >= first_layer && (layer + 1) % every == 0 &&
+           std::ranges::find(dense, layer) == dense.end();
+  }
+};
+
 // A model's numbers as its file states them, not yet checked.
 struct ModelConfig {
   std::string origin;  // Where they were read, for errors.
@@ -43,6 +60,8 @@ struct ModelConfig {
   Rope rope;                        // Not used with learned positions.
   std::optional<Rope> window_rope;  // For the layers with a window, if theirs differs.
   WindowRule window;
+  ExpertRule experts;
+  int64_t draft_layers = 0;                // They follow `layers`, and only predict further tokens.
   std::optional<int64_t> embedding_width;  // With the family's projections.
   std::optional<double> score_width;  // If not the head's, the width that scores are scaled for.
   bool tied_embedding = false;
@@ -64,8 +83,10 @@ std::optional<int64_t> whole_number(double value);
 // Throws bad input for what Hearth does not run.
 void check_config(const ModelConfig& config);
 
-using TakeTensor = FunctionRef<Tensor(const std::string& name, size_t rows, size_t columns)>;
+using TakeTensor = FunctionRef<Tensor(const std::string& name, TensorShape shape)>;
 using HasTensor = FunctionRef<bool(const std::string& name)>;
+
+bool is_of_draft_layer(const ModelConfig& config, std::string_view tensor_name);
 
 // Checks `config`, and takes each tensor that it calls for. `has` is asked about optional ones.
 Model assemble_model(

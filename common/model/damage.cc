@@ -81,7 +81,7 @@ void check_file(const Model& model, std::span<const Tensor* const> tensors) {
   for (const Tensor* tensor : tensors) {
     const uint64_t end = tensor->offset + tensor->bytes();
     const uint64_t written = tensor->bytes() - count_last_zeros(file, tensor->offset, end);
-    const bool is_bias = tensor->name.ends_with(".bias");
+    const bool is_bias = tensor->name.ends_with("bias");
     const bool at_end = zeros != Zeros::kInsideTheFile;
     const bool is_cut =
         written == 0 ? at_end && !may_be_all_zeros(model, *tensor)

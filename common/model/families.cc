@@ -9,6 +9,26 @@
 namespace hearth {
 namespace {
 
+constexpr auto kGgufExperts = std::to_array<ExpertNames>({
+    {"ffn_gate_inp", "ffn_gate_exps.weight", "ffn_up_exps.weight", "ffn_down_exps.weight"},
+    {"ffn_gate_inp", "ffn_gate_up_exps.weight", "", "ffn_down_exps.weight"},
+    // As in the first files of Mixtral.
+    {"ffn_gate_inp", "ffn_gate.{}.weight", "ffn_up.{}.weight", "ffn_down.{}.weight"},
+});
+
+// Each family as it was published, and as transformers 5 holds it.
+constexpr auto kFolderExperts = std::to_array<ExpertNames>({
+    {"mlp.gate", "mlp.experts.{}.gate_proj.weight", "mlp.experts.{}.up_proj.weight",
+     "mlp.experts.{}.down_proj.weight"},
+    {"mlp.gate", "mlp.experts.gate_up_proj", "", "mlp.experts.down_proj"},
+    {"block_sparse_moe.gate", "block_sparse_moe.experts.{}.w1.weight",
+     "block_sparse_moe.experts.{}.w3.weight", "block_sparse_moe.experts.{}.w2.weight"},
+    {"block_sparse_moe.router.layer", "block_sparse_moe.input_linear.weight", "",
+     "block_sparse_moe.output_linear.weight"},
+    {"block_sparse_moe.router", "block_sparse_moe.experts.gate_up_proj", "",
+     "block_sparse_moe.experts.down_proj"},
+});
+
 constexpr Family gguf_names() {
   return {.embedding = "token_embd",
           .output_norm = "output_norm",
@@ -22,7 +42,11 @@ constexpr Family gguf_names() {
           .ffn_norm = "ffn_norm",
           .gate = "ffn_gate",
           .up = "ffn_up",
-          .down = "ffn_down"};
+          .down = "ffn_down",
+          .experts = kGgufExperts,
+          .shared_gate = "ffn_gate_shexp",
+          .shared_up = "ffn_up_shexp",
+          .shared_down = "ffn_down_shexp"};
 }
 
 constexpr Family folder_names() {
@@ -39,7 +63,8 @@ constexpr Family folder_names() {
           .ffn_norm = "post_attention_layernorm",
           .gate = "mlp.gate_proj",
           .up = "mlp.up_proj",
-          .down = "mlp.down_proj"};
+          .down = "mlp.down_proj",
+          .experts = kFolderExperts};
 }
 
 // Each of these starts from the names above, and changes what its architecture has otherwise.
@@ -58,6 +83,31 @@ void qwen2(Family& family, bool /*gguf*/) { family.qkv_biases = true; }
 void qwen3(Family& family, bool gguf) {
   family.query_norm = gguf ? "attn_q_norm" : "self_attn.q_norm";
   family.key_norm = gguf ? "attn_k_norm" : "self_attn.k_norm";
+}
+
+void qwen2_moe(Family& family, bool gguf) {
+  qwen2(family, gguf);
+  family.routing.normalized = false;
+  family.shared_weight = gguf ? "ffn_gate_inp_shexp" : "mlp.shared_expert_gate";
+  if (gguf) return;
+  family.shared_gate = "mlp.shared_expert.gate_proj";
+  family.shared_up = "mlp.shared_expert.up_proj";
+  family.shared_down = "mlp.shared_expert.down_proj";
+}
+
+// The larger models alone have the norms of heads.
+void glm4_moe(Family& family, bool gguf) {
+  qwen3(family, gguf);
+  family.routing.scoring = Routing::Scoring::kSigmoid;
+  family.selection_bias = gguf ? "exp_probs_b.bias" : "mlp.gate.e_score_correction_bias";
+  if (gguf) {
+    family.ffn_norm = "post_attention_norm";
+    family.routing.normalized = false;
+    return;
+  }
+  family.shared_gate = "mlp.shared_experts.gate_proj";
+  family.shared_up = "mlp.shared_experts.up_proj";
+  family.shared_down = "mlp.shared_experts.down_proj";
 }
 
 void phi3(Family& family, bool gguf) {
@@ -146,20 +196,17 @@ struct KnownFamily {
 };
 
 constexpr auto kFamilies = std::to_array<KnownFamily>({
-    {"llama", llama, {true, true, true}},
-    {"mistral", llama, {false, false, true}},
-    {"ministral", llama, {false, false, true}},
-    {"sparsellama", llama, {false, false, true}},
-    {"bamboo", bamboo, {true, true, true}},
-    {"granite", llama, {true, false, true}},
-    {"qwen2", qwen2, {true, false, true}},
-    {"qwen3", qwen3, {true, false, true}},
-    {"phi3", phi3, {true, false, true}},
-    {"gemma3", gemma3, {true, false, true}},
-    {"gemma3_text", gemma3, {false, false, true}},
-    {"falcon", falcon, {true, true, true}},
-    {"gpt2", gpt2, {true, false, true}},
-    {"opt", opt, {false, true, true}},
+    {"llama", llama, {true, true, true}},          {"mistral", llama, {false, false, true}},
+    {"ministral", llama, {false, false, true}},    {"sparsellama", llama, {false, false, true}},
+    {"bamboo", bamboo, {true, true, true}},        {"granite", llama, {true, false, true}},
+    {"granitemoe", llama, {true, false, true}},    {"mixtral", llama, {false, false, true}},
+    {"qwen2", qwen2, {true, false, true}},         {"qwen3", qwen3, {true, false, true}},
+    {"qwen2moe", qwen2_moe, {true, false, false}}, {"qwen2_moe", qwen2_moe, {false, false, true}},
+    {"qwen3moe", qwen3, {true, false, false}},     {"qwen3_moe", qwen3, {false, false, true}},
+    {"glm4moe", glm4_moe, {true, false, false}},   {"glm4_moe", glm4_moe, {false, false, true}},
+    {"phi3", phi3, {true, false, true}},           {"gemma3", gemma3, {true, false, true}},
+    {"gemma3_text", gemma3, {false, false, true}}, {"falcon", falcon, {true, true, true}},
+    {"gpt2", gpt2, {true, false, true}},           {"opt", opt, {false, true, true}},
 });
 
 }  // namespace

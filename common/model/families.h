@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string_view>
 
 #include "common/model/model.h"
@@ -8,6 +9,12 @@
 namespace hearth {
 
 enum class FileFormat { kGguf, kPowerInfer, kHuggingFace };
+
+// One way to store a layer's experts. The router's is a stem, and the others are whole names. "{}"
+// stands for an expert's number, and a name without it is a stack of them all.
+struct ExpertNames {
+  std::string_view router, gate, up, down;  // With no `up`, its rows follow each expert's gate.
+};
 
 // How one file format stores an architecture. A tensor's name is its stem here, and then ".weight"
 // or ".bias". A layer's stems follow its prefix and number. An empty stem is a part that it lacks.
@@ -21,6 +28,11 @@ struct Family {
   std::string_view fused_qkv;
   std::string_view query_norm, key_norm, attention_output, attention_output_norm;
   std::string_view ffn_norm, gate, up, down, ffn_output_norm;
+  std::span<const ExpertNames> experts;  // A layer may have any one of these.
+  std::string_view selection_bias;       // A whole name.
+  std::string_view shared_gate, shared_up, shared_down;
+  std::string_view shared_weight;  // The row that weighs the shared expert.
+  Routing routing;                 // Without its counts.
   Wiring wiring = Wiring::kPreNorm;
   RopePairs rope_pairs = RopePairs::kHalves;
   Activation activation;

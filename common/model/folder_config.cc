@@ -6,6 +6,7 @@
 #include "common/base/json.h"
 #include "common/base/json_field.h"
 #include "common/model/architecture.h"
+#include "common/model/folder_defaults.h"
 
 // The defaults in this file are those of transformers' configuration classes.
 namespace hearth {
@@ -63,7 +64,9 @@ Rope read_rope(const JsonField& json, const JsonField& outer, double base, Model
   const std::string type = rope_type(json);
   constexpr const char* kShare = "partial_rotary_factor";
   // The other families turn the whole head, whatever that key says.
-  const double share = phi3 ? json.get<double>(kShare, outer.get<double>(kShare, 1)) : 1;
+  const bool glm = config.architecture == "glm4_moe";
+  const double share =
+      phi3 || glm ? json.get<double>(kShare, outer.get<double>(kShare, glm ? 0.5 : 1)) : 1;
   const double width = share * config.head_width;
   Rope rope{.base = json.get<double>("rope_theta", base),
             .width = width > 0 ? static_cast<size_t>(std::min(width, 1e9)) : 0};
@@ -145,7 +148,7 @@ void read_sizes(const JsonField& json, ModelConfig& config) {
   config.context_limit = json.get<int64_t>("max_position_embeddings", 2048);
   config.norm_epsilon = json.get<double>("rms_norm_eps", 1e-6);
   config.tied_embedding = json.get<bool>("tie_word_embeddings", false);
-  if (config.architecture != "qwen2" && json.get<bool>("attention_bias", false)) {
+  if (!config.architecture.starts_with("qwen2") && json.get<bool>("attention_bias", false)) {
     config.family.qkv_biases = config.family.output_bias = true;
   }
   if (config.architecture == "llama" || config.architecture == "granite")
@@ -178,7 +181,7 @@ void read_llama(const JsonField& json, ModelConfig& config) {
     read_window(json, 0, config.window);
     config.norm_epsilon = json.get<double>("rms_norm_eps", 1e-5);
   }
-  if (name.starts_with("granite")) read_granite_scales(json, config);
+  if (name == "granite") read_granite_scales(json, config);
   config.rope = read_only_rope(json, config);
 }
 
@@ -219,6 +222,52 @@ int64_t four_times(int64_t width) { return 4 * std::clamp<int64_t>(width, 0, 1 <
 // A key that has another name, which comes first.
 int64_t either(const JsonField& json, const char* alias, const char* key) {
   return json.get<int64_t>(json.find<int64_t>(alias) ? alias : key);
+}
+
+void read_qwen_experts(const JsonField& json, ModelConfig& config) {
+  ExpertRule& experts = config.experts;
+  experts.count = either(json, "num_local_experts", "num_experts");
+  experts.every = json.get<int64_t>("decoder_sparse_step", 1);
+  json["mlp_only_layers"].for_each_item(
+      [&](const JsonField& layer) { experts.dense.push_back(layer.as<int64_t>()); });
+  if (config.architecture == "qwen2_moe") {
+    experts.shared_neurons = json.get<int64_t>("shared_expert_intermediate_size", 5632);
+    json.require("use_sliding_window", false);
+  } else if (json.get<bool>("use_sliding_window", false)) {
+    read_window(json, 4096, config.window);
+  }
+}
+
+void read_glm_experts(const JsonField& json, ModelConfig& config) {
+  ExpertRule& experts = config.experts;
+  experts.count = either(json, "num_local_experts", "n_routed_experts");
+  experts.first_layer = json.get<int64_t>("first_k_dense_replace", 1);
+  const auto bounded = [](int64_t value) { return std::clamp<int64_t>(value, -1, 1 << 30); };
+  experts.shared_neurons =
+      bounded(json.get<int64_t>("n_shared_experts", 1)) * bounded(experts.neurons);
+  config.family.routing.scale = json.get<float>("routed_scaling_factor", 1);
+  // Picking among groups first changes nothing if every group is kept.
+  if (json.get<int64_t>("n_group", 1) != json.get<int64_t>("topk_group", 1))
+    json["n_group"].unsupported();
+  config.draft_layers = either(json, "num_nextn_predict_layers", "num_mtp_layers");
+  if (!json.get<bool>("use_qk_norm", false)) config.family.query_norm = config.family.key_norm = {};
+}
+
+void read_mixture(const JsonField& json, ModelConfig& config) {
+  const std::string& name = config.architecture;
+  read_sizes(json, config);
+  read_activation(json, "hidden_act", config.family.activation);
+  config.rope = read_only_rope(json, config);
+  config.experts.picks = json.get<int64_t>("num_experts_per_tok");
+  if (name == "mixtral" || name == "granitemoe") {
+    config.experts.count = json.get<int64_t>("num_local_experts", 8);
+    config.experts.neurons = config.neurons;
+    return name == "mixtral" ? read_window(json, 0, config.window)
+                             : read_granite_scales(json, config);
+  }
+  config.experts.neurons = json.get<int64_t>("moe_intermediate_size");
+  config.family.routing.normalized = json.get<bool>("norm_topk_prob", name == "glm4_moe");
+  name == "glm4_moe" ? read_glm_experts(json, config) : read_qwen_experts(json, config);
 }
 
 void read_falcon(const JsonField& json, ModelConfig& config) {
@@ -285,37 +334,6 @@ void read_opt(const JsonField& json, ModelConfig& config) {
   json.require("layer_norm_elementwise_affine", true);
 }
 
-// A file may leave out whatever equals its class's default.
-Json default_sizes(std::string_view name) {
-  const auto sizes = [](int vocabulary, int width, int layers, int heads, const Json& more) {
-    Json all = {{"vocab_size", vocabulary},
-                {"hidden_size", width},
-                {"num_hidden_layers", layers},
-                {"num_attention_heads", heads}};
-    all.update(more);
-    return all;
-  };
-  constexpr const char* kNeurons = "intermediate_size";
-  constexpr const char* kContext = "max_position_embeddings";
-  if (name == "llama" || name.starts_with("granite"))
-    return sizes(32000, 4096, 32, 32, {{kNeurons, 11008}});
-  if (name == "mistral" || name == "ministral") {
-    return sizes(32000, 4096, 32, 32,
-                 {{kNeurons, 14336}, {kContext, 131072}, {"num_key_value_heads", 8}});
-  }
-  if (name.starts_with("qwen"))
-    return sizes(151936, 4096, 32, 32, {{kNeurons, 22016}, {kContext, 32768}});
-  if (name == "phi3") return sizes(32064, 3072, 32, 32, {{kNeurons, 8192}, {kContext, 4096}});
-  if (name == "falcon") return sizes(65024, 4544, 32, 71, Json::object());
-  if (name == "opt") return sizes(50272, 768, 12, 12, {{"ffn_dim", 3072}});
-  if (name != "gpt2") return Json::object();
-  return {{"vocab_size", 50257},
-          {"n_embd", 768},
-          {"n_layer", 12},
-          {"n_head", 12},
-          {"n_positions", 1024}};
-}
-
 }  // namespace
 
 ModelConfig read_folder_config(const std::filesystem::path& config_json) {
@@ -335,7 +353,9 @@ ModelConfig read_folder_config(const std::filesystem::path& config_json) {
     }
   }
   config.weights_file = whole.get<std::string>("transformers_weights", "");
+  const bool mixture = name.ends_with("moe") || name == "mixtral";
   const auto read = gemma              ? read_gemma3
+                    : mixture          ? read_mixture
                     : name == "falcon" ? read_falcon
                     : name == "gpt2"   ? read_gpt2
                     : name == "opt"    ? read_opt

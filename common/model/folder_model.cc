@@ -27,7 +27,8 @@ bool is_needless(std::string_view name, const Family& family) {
 // The names start with those of the classes that the checkpoint was saved from.
 void find_root(const TensorShards& shards, Family& family) {
   for (const std::string_view root : {"", "language_model.model.", "model.language_model."}) {
-    if (shards.contains(fmt::format("{}{}.0.{}.weight", root, family.layer_prefix, family.up))) {
+    if (shards.contains(
+            fmt::format("{}{}.0.{}.weight", root, family.layer_prefix, family.attention_output))) {
       family.root = root;
     }
   }
@@ -109,11 +110,13 @@ Model open_folder_model(const std::filesystem::path& folder) {
   if (shards.contains(head) && !head_alone) config.tied_embedding = false;
   Model model = assemble_model(
       config,
-      [&](const std::string& name, size_t rows, size_t columns) {
-        return shards.take(head_alone && name == embedding ? head : name, rows, columns);
+      [&](const std::string& name, TensorShape shape) {
+        return shards.take(head_alone && name == embedding ? head : name, shape);
       },
       [&](const std::string& name) { return shards.contains(name); });
-  shards.refuse_unused([&](std::string_view name) { return is_needless(name, family); });
+  shards.refuse_unused([&](std::string_view name) {
+    return is_needless(name, family) || is_of_draft_layer(config, name);
+  });
   return model;
 }
 

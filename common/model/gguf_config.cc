@@ -112,6 +112,32 @@ void read_gemma3_keys(const ModelKeys& keys, ModelConfig& config) {
   }
 }
 
+void read_expert_keys(const ModelKeys& keys, ModelConfig& config) {
+  ExpertRule& experts = config.experts;
+  experts.count = keys.get<int64_t>("expert_count");
+  experts.picks = keys.get<int64_t>("expert_used_count");
+  experts.neurons = keys.get("expert_feed_forward_length", config.neurons);
+  const auto bounded = [](int64_t value) { return std::clamp<int64_t>(value, -1, 1 << 30); };
+  const int64_t shared =
+      bounded(keys.get<int64_t>("expert_shared_count", 0)) * bounded(experts.neurons);
+  experts.shared_neurons = keys.get("expert_shared_feed_forward_length", shared);
+  experts.first_layer = keys.get<int64_t>("leading_dense_block_count", 0);
+  // Picking among groups first changes nothing if every group is kept.
+  if (const auto groups = keys.get<int64_t>("expert_group_count", 1); groups > 1) {
+    keys.require("expert_group_used_count", groups);
+  }
+
+  Routing& routing = config.family.routing;
+  routing.normalized = keys.get("expert_weights_norm", routing.normalized);
+  if (const double scale = keys.get("expert_weights_scale", 0.0); scale != 0)
+    routing.scale = static_cast<float>(scale);
+  switch (keys.get<int64_t>("expert_gating_func", 0)) {
+    case 1: routing.scoring = Routing::Scoring::kSoftmax; break;
+    case 2: routing.scoring = Routing::Scoring::kSigmoid; break;
+    default: keys.require("expert_gating_func", int64_t{0});
+  }
+}
+
 // A scale of 0 stands for none.
 void read_granite_keys(const ModelKeys& keys, ModelConfig& config) {
   const auto scale = [&](std::string_view name) {
@@ -176,10 +202,16 @@ ModelConfig read_gguf_config(const Gguf& gguf) {
   config.family = find_family(name, gguf.powerinfer ? FileFormat::kPowerInfer : FileFormat::kGguf,
                               config.origin);
   const ModelKeys keys(gguf, config);
-  keys.require("expert_count", int64_t{0});
   config.layers = keys.get<int64_t>("block_count");
   config.width = keys.get<int64_t>("embedding_length");
   config.neurons = keys.get<int64_t>("feed_forward_length");
+  // Mixtral's files say that they are Llama's.
+  const bool may_have_experts = !gguf.powerinfer && (name == "llama" || name == "granite");
+  if (name.ends_with("moe") || (may_have_experts && keys.get<int64_t>("expert_count", 0) != 0)) {
+    read_expert_keys(keys, config);
+  } else {
+    keys.require("expert_count", int64_t{0});
+  }
   config.heads = keys.get<int64_t>("attention.head_count");
   config.kv_heads = keys.get("attention.head_count_kv", config.heads);
   config.head_width =
@@ -200,7 +232,13 @@ ModelConfig read_gguf_config(const Gguf& gguf) {
 
   keys.require("attention.value_length", config.head_width);
   keys.require("attention.causal", true);
-  keys.require("nextn_predict_layers", int64_t{0});
+  if (name == "glm4moe") {
+    config.draft_layers =
+        std::clamp<int64_t>(keys.get<int64_t>("nextn_predict_layers", 0), 0, 1024);
+    config.layers = std::max<int64_t>(config.layers, 0) - config.draft_layers;
+  } else {
+    keys.require("nextn_predict_layers", int64_t{0});
+  }
   refuse_other_scores(keys, config);
   return config;
 }

@@ -70,7 +70,10 @@ void infer_from_tensors(const TensorShards& shards, ModelConfig& config) {
   }
   family.fused_qkv = "attn_qkv";
   family.qkv_biases = family.output_bias = family.ffn_biases = family.head_bias = true;
-  if (shards.contains("blk.0.ffn_gate.weight")) {
+  if (config.architecture == "glm4moe" && !shards.contains("blk.0.attn_q_norm.weight")) {
+    family.query_norm = family.key_norm = {};
+  }
+  if (config.experts.count != 0 || shards.contains("blk.0.ffn_gate.weight")) {
     family.gate_in_up = false;
   } else if (!family.gate.empty() && shards.rows_of("blk.0.ffn_up.weight") / 2 == config.neurons) {
     family.gate_in_up = true;
@@ -82,7 +85,7 @@ void infer_from_tensors(const TensorShards& shards, ModelConfig& config) {
 
 void take_rope_divisors(TensorShards& shards, Rope& rope) {
   const auto take = [&](std::string_view name) {
-    return read_floats(shards.take(name, 1, rope.width / 2));
+    return read_floats(shards.take(name, {1, rope.width / 2}));
   };
   if (rope.width == 0) return;
   if (shards.contains("rope_freqs.weight")) {
@@ -94,17 +97,17 @@ void take_rope_divisors(TensorShards& shards, Rope& rope) {
 }
 
 void take_predictors(const Gguf& gguf, TensorShards& shards, Model& model) {
-  constexpr int64_t kMaxRank = 1 << 16;
+  constexpr size_t kMaxRank = 1 << 16;
   for (const auto& [i, ffn] : dense_layers(model)) {
     LayerSpec& layer = model.layers[i];
     const std::string reduce = fmt::format("blk.{}.fc1.weight", i);
-    const int64_t rank = shards.rows_of(reduce);
+    const auto rank = static_cast<size_t>(shards.rows_of(reduce));
     if (rank == 0 || rank > kMaxRank || rank % kGroup != 0) {
       bad_input("{}: the predictor {} has {} rows; only multiples of {} up to {} are supported",
                 shards.origin, reduce, rank, kGroup, kMaxRank);
     }
-    layer.reduce = shards.take(reduce, rank, model.width);
-    layer.expand = shards.take(fmt::format("blk.{}.fc2.weight", i), ffn.neurons(), rank);
+    layer.reduce = shards.take(reduce, {rank, model.width});
+    layer.expand = shards.take(fmt::format("blk.{}.fc2.weight", i), {ffn.neurons(), rank});
     model.stored.insert(model.stored.end(), {layer.reduce, layer.expand});
   }
   const double threshold = gguf.get_or("powerinfer.sparse_threshold", 0.0);
@@ -132,17 +135,15 @@ Model open_gguf_model(const std::filesystem::path& file) {
   TensorShards shards = read_parts(gguf);
   infer_from_tensors(shards, config);
   Model model = assemble_model(
-      config,
-      [&](const std::string& name, size_t rows, size_t columns) {
-        return shards.take(name, rows, columns);
-      },
+      config, [&](const std::string& name, TensorShape shape) { return shards.take(name, shape); },
       [&](const std::string& name) { return shards.contains(name); });
   take_rope_divisors(shards, model.ropes[0]);
   if (!model.ropes[0].divisors.empty()) model.ropes[0].check(config.origin, config.head_width);
   if (gguf.powerinfer) take_predictors(gguf, shards, model);
   // The heads for ranking and for embeddings take no part in the logits.
-  shards.refuse_unused([](std::string_view name) {
-    return name.starts_with("cls.") || name.starts_with("dense_2.") || name.starts_with("dense_3.");
+  shards.refuse_unused([&](std::string_view name) {
+    return is_of_draft_layer(config, name) || name.starts_with("cls.") ||
+           name.starts_with("dense_2.") || name.starts_with("dense_3.");
   });
   return model;
 }

@@ -24,6 +24,16 @@ std::vector<uint32_t> FfnSpec::every_neuron() const {
   return numbers;
 }
 
+PartTensors ExpertsSpec::tensors() const {
+  PartTensors all{.biases = {&router.selection_bias}, .routers = {&router.matrix, &shared_gate}};
+  const auto add = [&](const FfnSpec& ffn) {
+    all.matrices.insert(all.matrices.end(), {&ffn.gate, &ffn.up, &ffn.down});
+  };
+  for (const FfnSpec& expert : experts) add(expert);
+  if (shared) add(*shared);
+  return all;
+}
+
 // Stored fingerprints depend on the order of both lists.
 
 std::vector<const Tensor*> LayerSpec::matrices() const {
@@ -38,7 +48,8 @@ std::vector<const Tensor*> LayerSpec::vectors() const {
                       second.biases,
                       first.norms,
                       second.norms,
-                      {&norms.mixer_output.gain, &norms.ffn_output.gain}});
+                      {&norms.mixer_output.gain, &norms.ffn_output.gain},
+                      second.routers});
 }
 
 }  // namespace hearth

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <variant>
 #include <vector>
 
 #include "common/model/activation.h"
+#include "common/model/routing.h"
 #include "common/model/tensor.h"
 
 // A layer as data. It is a mixer, which carries information between tokens, and then a feed-forward
@@ -16,6 +18,7 @@ struct PartTensors {
   std::vector<const Tensor*> matrices;
   std::vector<const Tensor*> biases;
   std::vector<const Tensor*> norms;
+  std::vector<const Tensor*> routers;  // Small matrices that are loaded as floats, like those.
 };
 
 // Which two components of a head turn together.
@@ -75,6 +78,22 @@ struct FfnSpec {
   PartTensors tensors() const { return {{&gate, &up, &down}, {&up_bias, &down_bias}}; }
 };
 
+struct RouterSpec {
+  Routing routing;
+  Tensor matrix;          // A row for each expert.
+  Tensor selection_bias;  // May be absent.
+};
+
+// A mixture of experts: the weighted sum of the few small FFNs that the router picks for a token.
+struct ExpertsSpec {
+  RouterSpec router;
+  std::vector<FfnSpec> experts;   // Gated, with no biases, and alike in shape and type.
+  std::optional<FfnSpec> shared;  // An expert that every token runs, with a weight of 1,
+  Tensor shared_gate;             // or if this row is present, of sigmoid(shared_gate · x).
+
+  PartTensors tensors() const;
+};
+
 // How a layer's two branches join the residual x.
 enum class Wiring {
   // x += mixer(norms.mixer(x)), and then x += ffn(norms.ffn(x)).
@@ -95,7 +114,7 @@ struct LayerNorms {
 // A new kind of layer is a new alternative here. The compiler then names each visitor that lacks
 // it.
 using MixerSpec = std::variant<AttentionSpec>;
-using FeedForwardSpec = std::variant<FfnSpec>;
+using FeedForwardSpec = std::variant<FfnSpec, ExpertsSpec>;
 
 struct LayerSpec {
   MixerSpec mixer;
@@ -109,7 +128,7 @@ struct LayerSpec {
 
   // Those of the mixer and then of the feed-forward part, any of which may be absent.
   std::vector<const Tensor*> matrices() const;
-  // Its norms and biases, any of which may be absent.
+  // Its norms, biases and routers, any of which may be absent.
   std::vector<const Tensor*> vectors() const;
 };
 

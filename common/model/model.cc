@@ -20,6 +20,12 @@ std::string outline(const FfnSpec& ffn) {
   return text;
 }
 
+std::string outline(const ExpertsSpec& spec) {
+  const Routing& routing = spec.router.routing;
+  return fmt::format("{} top {} by {} {} {}", outline(spec.experts[0]), routing.picks,
+                     static_cast<uint32_t>(routing.scoring), routing.normalized, routing.scale);
+}
+
 std::string specifics(const AttentionSpec& attention, const Model& model) {
   std::string text;
   if (attention.window > 0) text += fmt::format(" window {}", attention.window);
@@ -42,7 +48,7 @@ void quantize_at_load(Model& model, WeightType type, const std::filesystem::path
   }
   if (!any_of_type) {
     bad_input("--quant needs float weights, but {} is {} already; leave the option out",
-              path.string(), info(largest_ffn(model).up.type).name);
+              path.string(), info(model.layers[0].matrices().front()->type).name);
   }
   // An error in the output head reaches the logits undamped, so the head keeps 8 bits.
   convert(model.embedding, model.output ? type : WeightType::kQ8_0);
@@ -58,6 +64,23 @@ std::vector<DenseLayer> dense_layers(const Model& model) {
       dense.push_back({i, *ffn});
   }
   return dense;
+}
+
+std::vector<ExpertLayer> expert_layers(const Model& model) {
+  std::vector<ExpertLayer> layers;
+  for (size_t i = 0; i < model.layers.size(); ++i) {
+    if (const auto* spec = std::get_if<ExpertsSpec>(&model.layers[i].feed_forward))
+      layers.push_back({i, *spec});
+  }
+  return layers;
+}
+
+Routing Model::routing() const {
+  for (const LayerSpec& layer : layers) {
+    if (const auto* spec = std::get_if<ExpertsSpec>(&layer.feed_forward))
+      return spec->router.routing;
+  }
+  return {};
 }
 
 const FfnSpec& largest_ffn(const Model& model) {
@@ -81,6 +104,10 @@ bool Model::has_predictors() const {
 size_t Model::neurons() const {
   size_t count = 0;
   for (const DenseLayer& layer : dense_layers(*this)) count += layer.ffn.neurons();
+  for (const auto& [index, spec] : expert_layers(*this)) {
+    count += spec.experts.size() * spec.experts[0].neurons() +
+             (spec.shared ? spec.shared->neurons() : 0);
+  }
   return count;
 }
 

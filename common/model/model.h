@@ -37,6 +37,9 @@ struct Model {
 
   const Tensor& output_head() const { return output ? *output : embedding; }
   bool has_predictors() const;
+  // That of every layer that has experts. If none has, its counts are 0.
+  Routing routing() const;
+  bool has_experts() const { return routing().experts > 0; }
   // Of what turns tokens into the first layer's input, which stays in RAM.
   size_t input_bytes() const {
     return embedding.loaded_bytes() + positions.loaded_bytes() + project_in.loaded_bytes();
@@ -67,6 +70,14 @@ std::vector<DenseLayer> dense_layers(const Model& model);
 const FfnSpec& largest_ffn(const Model& model);
 // Whether every one of them has a ReLU, after which most neurons are exactly 0.
 bool is_relu_model(const Model& model);
+
+// A layer whose feed-forward part is a mixture of experts. A view.
+struct ExpertLayer {
+  size_t index;  // In Model::layers.
+  const ExpertsSpec& spec;
+};
+
+std::vector<ExpertLayer> expert_layers(const Model& model);
 
 // What a process needs in order to open the same model as another.
 struct ModelSource {

@@ -33,7 +33,7 @@ Number number_within(const Gguf& gguf, const std::string& key, Number least, Num
 
 std::vector<float> take_per_neuron(Gguf& gguf, const std::string& name, const FfnSpec& ffn,
                                    float most = std::numeric_limits<float>::max()) {
-  std::vector<float> values = read_floats(gguf.tensors.take(name, 1, ffn.neurons()));
+  std::vector<float> values = read_floats(gguf.tensors.take(name, {1, ffn.neurons()}));
   const auto in_range = [&](float value) { return value >= 0 && value <= most; };
   if (!std::ranges::all_of(values, in_range)) refuse_entry(gguf, name);
   return values;
@@ -46,10 +46,10 @@ Predictor take_predictor(Gguf& gguf, std::string_view prefix, const FfnSpec& ffn
   if (found == gguf.tensors.entries.end()) return {};
   const size_t rank = found->second.shape.empty() ? 0 : found->second.shape[0];
   if (rank == 0 || rank % kGroup != 0 || rank > ffn.width()) refuse_entry(gguf, reduce);
-  return {gguf.tensors.take(reduce + ".weight", rank, ffn.width()),
-          gguf.tensors.take(reduce + ".bias", 1, rank),
-          gguf.tensors.take(expand + ".weight", ffn.neurons(), rank),
-          gguf.tensors.take(expand + ".bias", 1, ffn.neurons())};
+  return {gguf.tensors.take(reduce + ".weight", {rank, ffn.width()}),
+          gguf.tensors.take(reduce + ".bias", {1, rank}),
+          gguf.tensors.take(expand + ".weight", {ffn.neurons(), rank}),
+          gguf.tensors.take(expand + ".bias", {1, ffn.neurons()})};
 }
 
 void write_mode(const Mode& mode, std::string_view name, SealedGgufWriter& writer) {

@@ -56,12 +56,13 @@ void TensorTable::check_type(std::string_view name, const TensorEntry& entry) co
             file.string(), name, entry.type_name, supported_type_names());
 }
 
-Tensor TensorTable::take(std::string_view name, size_t rows, size_t columns) {
+Tensor TensorTable::take(std::string_view name, TensorShape shape) {
+  const auto [rows, columns, matrices] = shape;
   const auto found = entries.find(name);
   if (found == entries.end()) bad_input("{} lacks the tensor {}", file.string(), name);
   const TensorEntry entry = std::move(entries.extract(found).mapped());
   check_type(name, entry);
-  const std::vector<uint64_t> expected = without_leading_ones({rows, columns});
+  const std::vector<uint64_t> expected = without_leading_ones({matrices, rows, columns});
   if (without_leading_ones(entry.shape) != expected) {
     bad_input("{}: tensor {} has shape [{}], but the model's configuration calls for [{}]",
               file.string(), name, fmt::join(entry.shape, ", "), fmt::join(expected, ", "));
@@ -70,7 +71,7 @@ Tensor TensorTable::take(std::string_view name, size_t rows, size_t columns) {
     bad_input("{} is damaged: tensor {} has rows of {}, which are not whole blocks of {}",
               file.string(), name, columns, entry.type_name);
   }
-  Tensor tensor{file, stamp, entry.offset, entry.type->type, rows, columns};
+  Tensor tensor{file, stamp, entry.offset, entry.type->type, matrices * rows, columns};
   if (!tensor.lies_in_file()) {
     bad_input("{} is truncated: it has {} bytes, but tensor {} ends at byte {}; download it again",
               file.string(), stamp.size, name, tensor.offset + tensor.bytes());

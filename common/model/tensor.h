@@ -64,6 +64,13 @@ struct TensorEntry {
   std::vector<uint64_t> shape;           // The slowest dimension first.
 };
 
+// What a model calls for: a matrix, or a stack of them.
+struct TensorShape {
+  size_t rows;
+  size_t columns;
+  size_t matrices = 1;
+};
+
 // The tensors of one file.
 struct TensorTable {
   std::filesystem::path file;
@@ -71,8 +78,9 @@ struct TensorTable {
   std::map<std::string, TensorEntry, std::less<>> entries;
 
   // Removes the named entry and returns it. It is bad input if that is missing, has another
-  // shape or an unsupported type, or reaches past the end of the file.
-  Tensor take(std::string_view name, size_t rows, size_t columns);
+  // shape or an unsupported type, or reaches past the end of the file. A stack comes as one tall
+  // matrix.
+  Tensor take(std::string_view name, TensorShape shape);
 
   // Throws that bad input for an entry's type alone.
   void check_type(std::string_view name, const TensorEntry& entry) const;

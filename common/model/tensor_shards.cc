@@ -22,10 +22,10 @@ int64_t TensorShards::rows_of(std::string_view name) const {
   return static_cast<int64_t>(std::min(rows, uint64_t{1} << 62));
 }
 
-Tensor TensorShards::take(std::string_view name, size_t rows, size_t columns) {
+Tensor TensorShards::take(std::string_view name, TensorShape shape) {
   for (TensorTable& table : tables) {
     if (!table.entries.contains(name)) continue;
-    Tensor tensor = table.take(name, rows, columns);
+    Tensor tensor = table.take(name, shape);
     tensor.name = name;
     return tensor;
   }

@@ -22,7 +22,7 @@ struct TensorShards {
   int64_t rows_of(std::string_view name) const;
 
   // Does what TensorTable::take() does, and gives the tensor its name.
-  Tensor take(std::string_view name, size_t rows, size_t columns);
+  Tensor take(std::string_view name, TensorShape shape);
 
   // A tensor left over stands for a part of the model that would not be computed, unless
   // `needless`.

@@ -86,6 +86,15 @@ void check_placement(const Plan& plan, const RecordedRun& run) {
   }
 }
 
+bool any_cpu_work(const Plan& plan) {
+  for (size_t layer = 0; layer < plan.model.layers.size(); ++layer) {
+    for (size_t worker = 0; worker < plan.cpu_shares.size(); ++worker) {
+      if (plan.gives_work(layer, worker)) return true;
+    }
+  }
+  return false;
+}
+
 void bench_one_side(const CommonArguments& common, const BenchArguments& arguments) {
   const auto recording = std::make_shared<const Recording>(*arguments.replay);
   const RecordedRun& run = recording->run();
@@ -99,9 +108,7 @@ void bench_one_side(const CommonArguments& common, const BenchArguments& argumen
     const Plan plan =
         make_plan(options, opened, {.lend = std::vector<bool>(run.cpu_shares.size())});
     check_placement(plan, run);
-    if (std::ranges::all_of(plan.placement.layers, [](const Placement::Layer& layer) {
-          return layer.hot.size() == layer.all().size();
-        })) {
+    if (!any_cpu_work(plan)) {
       bad_input("the recorded run gave no CPU worker any work; record one with --hot-fraction");
     }
     const auto [result, difference] = play_to_cpu_workers(*recording, plan);

@@ -76,7 +76,11 @@ inline void add_load_options(CLI::App& app, LoadOptions& options) {
       ->type_name("SIZE");
   app.add_flag("--no-graph", options.launch.no_graph, "Launch kernels one by one, for profilers");
   add_number(app, "--hot-fraction", options.plan.hot_fraction, 0.0, 1.0,
-             "Share of the FFN's neurons on the GPU worker (default: the fastest)");
+             "Share of the neurons or experts on the GPU worker (default: the fastest)");
+  add_choice<ExpertCacheKind>(
+      app, "--expert-cache", options.plan.expert_cache,
+      {{"adaptive", ExpertCacheKind::kAdaptive}, {"fixed", ExpertCacheKind::kFixed}},
+      "Whether the hot experts follow the text (default: adaptive on CUDA, else fixed)");
   add_choice<WeightType>(app, "--quant", options.model.source.quant,
                          {{"q8_0", WeightType::kQ8_0}, {"q4_0", WeightType::kQ4_0}},
                          "Quantize float weights at load");

@@ -41,6 +41,11 @@ void prepare_command(const CommonArguments& common, PrepareOptions options) {
   const std::optional<ChatTemplateFile> chat_template = read_chat_template_file(common);
   const LoadOptions load = locate_model(common);
   const Model model = open_model(load.model.source);
+  if (model.has_experts()) {
+    bad_input(
+        "a mixture of experts needs no profile: its router says what to compute, and its hot "
+        "experts follow the text; just run it");
+  }
   const TextModel text_model = load_text_model(load.model.source.path, chat_template);
   text_model.chat.warn_of_fault();
   const auto [path, profile, speeds] = prepare_profile(model, text_model, load, options);

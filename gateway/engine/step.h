@@ -59,6 +59,20 @@ inline bool all_report(std::span<const WorkerWork> workers, uint64_t FfnStats::*
       });
 }
 
+// What became of the router's picks in some steps.
+struct ExpertCounts {
+  uint64_t picks = 0;
+  uint64_t hits = 0;     // Those whose expert was hot.
+  uint64_t uploads = 0;  // Experts that went to the GPU worker.
+
+  ExpertCounts& operator+=(const ExpertCounts& other) {
+    picks += other.picks;
+    hits += other.hits;
+    uploads += other.uploads;
+    return *this;
+  }
+};
+
 struct StepResult {
   std::span<const float> logits;  // [outputs][vocabulary], in order. Valid until the next step.
   FfnStats gpu;
@@ -67,6 +81,7 @@ struct StepResult {
   uint64_t ffn_bytes_read = 0;          // On both sides, predictors included.
   std::span<const float> observed;      // If asked for, the FFNs' inputs: [layers][tokens][width].
   std::span<const WorkerWork> workers;  // The GPU worker, then each CPU worker.
+  ExpertCounts experts;
 };
 
 // What the engine needs of the workers. Not thread-safe. After an error it is of no further use.

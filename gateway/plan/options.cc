@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/resources.h"
+#include "common/link/expert_table.h"
 
 namespace hearth {
 
@@ -28,10 +29,9 @@ bool LaunchOptions::attaches_to(size_t cpu_worker) const {
 void LoadOptions::check_cpu_workers() const {
   const std::vector<double>& cpu_shares = plan.cpu_shares;
   const std::vector<CpuSet>& cpu_cores = launch.cpu_cores;
-  constexpr size_t kMaxWorkers = 64;
   const size_t count = launch.cpu_worker_count();
-  if (count > kMaxWorkers)
-    bad_input("{} CPU workers are too many; the limit is {}", count, kMaxWorkers);
+  if (count > kMaxCpuWorkers)
+    bad_input("{} CPU workers are too many; the limit is {}", count, kMaxCpuWorkers);
   if (!cpu_shares.empty() && cpu_shares.size() != count) {
     bad_input("--cpu-shares has {} numbers, for {} CPU workers", cpu_shares.size(), count);
   }

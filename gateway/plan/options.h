@@ -18,6 +18,7 @@ class ColdInterceptor;
 struct DeviceSplit;
 
 enum class DeviceKind { kAuto, kCuda, kHost };
+enum class ExpertCacheKind { kAdaptive, kFixed };
 enum class Transport { kSharedMemory, kGrpc };
 
 inline constexpr std::string_view kGrpcScheme = "grpc://";
@@ -40,8 +41,9 @@ struct ModelOptions {
 // What the planner may use, and what it must make room for.
 struct PlanOptions {
   DeviceKind device = DeviceKind::kAuto;
-  std::optional<size_t> vram_budget;   // By default, what the card can spare.
-  std::optional<double> hot_fraction;  // By default, the fastest.
+  std::optional<size_t> vram_budget;            // By default, what the card can spare.
+  std::optional<double> hot_fraction;           // By default, the fastest.
+  std::optional<ExpertCacheKind> expert_cache;  // By default, adaptive on CUDA alone.
   KvType kv_type = KvType::kF16;
   size_t context = 0;  // Tokens per sequence, or 0 for the default.
   size_t sequences = 1;

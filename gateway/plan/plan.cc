@@ -9,6 +9,7 @@
 #include "common/kernels/layout.h"
 #include "common/memory/state_size.h"
 #include "common/model/damage.h"
+#include "planner/expert_split.h"
 #include "planner/norm_ranking.h"
 
 namespace hearth {
@@ -59,7 +60,13 @@ DeviceSplit split_for_card(const Plan& plan, const SplitPlanner& planner, const 
                          !plan.options.launch.names_cpu_workers());
 }
 
-DeviceSplit choose_split(const Plan& plan, const SplitPlanner& planner, const Hardware& hardware,
+DeviceSplit split_for_card(const Plan& plan, const ExpertPlanner& planner,
+                           const Hardware& /*hardware*/, size_t budget) {
+  return planner.within(budget, plan.options.plan.hot_fraction);
+}
+
+template <typename Planner>
+DeviceSplit choose_split(const Plan& plan, const Planner& planner, const Hardware& hardware,
                          std::optional<size_t> budget) {
   const LoadOptions& options = plan.options;
   if (options.instruments.fixed_split) return planner.adopt(*options.instruments.fixed_split);
@@ -79,13 +86,34 @@ DeviceSplit choose_split(const Plan& plan, const SplitPlanner& planner, const Ha
   DeviceSplit split = planner.without_gpu(
       options.plan.hot_fraction.value_or(options.launch.names_cpu_workers() ? 0 : 1));
   if (budget && !hardware.card && !options.plan.hot_fraction) {
-    split.layers = split_for_card(plan, planner, hardware, *budget).layers;
+    const DeviceSplit on_card = split_for_card(plan, planner, hardware, *budget);
+    split.layers = on_card.layers;
+    split.expert_slots = on_card.expert_slots;
+    return planner.adopt(std::move(split));
   }
   return split;
 }
 
-// Fills in the limits and the split, and returns the planner that made it.
-SplitPlanner draft_plan(Plan& plan, const Hardware& hardware) {
+// Fills in the split for the plan's limits. For a dense model, it returns the planner that made it.
+std::optional<SplitPlanner> split_model(Plan& plan, const Hardware& hardware,
+                                        std::optional<size_t> budget) {
+  const StepLimits limits = plan.step_limits(hardware);
+  if (plan.model.has_experts()) {
+    const ExpertPlanner planner(plan.model, limits);
+    plan.split = choose_split(plan, planner, hardware, budget);
+    choose_expert_cache(plan, planner, hardware);
+    plan.ram_bytes = planner.ram_bytes(plan.split);
+    return std::nullopt;
+  }
+  const ModelOptions& options = plan.options.model;
+  SplitPlanner planner(plan.model, options.profile.get(), options.quality, limits);
+  plan.split = choose_split(plan, planner, hardware, budget);
+  plan.ram_bytes = planner.ram_bytes(plan.split);
+  return planner;
+}
+
+// Fills in the limits too.
+std::optional<SplitPlanner> draft_plan(Plan& plan, const Hardware& hardware) {
   const LoadOptions& options = plan.options;
   plan.threads = options.launch.thread_count();
   const std::optional<size_t> budget = usable_vram(options.plan, hardware.card);
@@ -97,17 +125,35 @@ SplitPlanner draft_plan(Plan& plan, const Hardware& hardware) {
   const uint64_t room = hardware.card ? *budget : memory_limits().available;
   plan.limits =
       choose_limits(options, plan.model, (room - std::min(room, plan.model.loaded_bytes())) / 2);
-  SplitPlanner planner(plan.model, options.model.profile.get(), options.model.quality,
-                       plan.step_limits(hardware));
-  plan.split = choose_split(plan, planner, hardware, budget);
-  plan.ram_bytes = planner.ram_bytes(plan.split);
+  std::optional<SplitPlanner> planner = split_model(plan, hardware, budget);
   if (plan.uses_cuda() && hardware.card) plan.card = *hardware.card;
   return planner;
 }
 
+TensorReader::Cache cache_of(const Plan& plan) {
+  return plan.drop_file_cache ? TensorReader::Cache::kDrop : TensorReader::Cache::kKeep;
+}
+
+// Every token runs the dense layers among experts, so they are hot.
+Placement place_beside_experts(const Plan& plan) {
+  Placement placement{{plan.model.layers.size(),
+                       {.cold = std::vector<std::vector<uint32_t>>(plan.cpu_shares.size())}}};
+  for (const auto& [i, ffn] : dense_layers(plan.model))
+    placement.layers[i].hot = ffn.every_neuron();
+  if (plan.options.launch.cpu_workers.empty()) return placement;
+  // Another's worker may read the file unchecked.
+  ThreadPool pool(plan.threads);
+  for (const ExpertLayer& layer : expert_layers(plan.model)) {
+    pool.run(layer.spec.experts.size(), [&](size_t i, size_t /*slot*/) {
+      check_weights(layer.spec.experts[i], cache_of(plan));
+    });
+  }
+  return placement;
+}
+
 Placement place_neurons(const Plan& plan, const SplitPlanner& planner) {
   const std::span<const double> shares = plan.cpu_shares;
-  const auto cache = plan.drop_file_cache ? TensorReader::Cache::kDrop : TensorReader::Cache::kKeep;
+  const auto cache = cache_of(plan);
   Placement placement{std::vector<Placement::Layer>(plan.model.layers.size())};
   const std::vector<DenseLayer> dense = dense_layers(plan.model);
   ThreadPool(plan.threads).run(dense.size(), [&](size_t task, size_t /*slot*/) {
@@ -147,8 +193,12 @@ LinkShape shape_link(const Plan& plan) {
                  .kv_pages = plan.limits.kv_pages(),
                  .pieces = plan.pieces.size(),
                  .piece_bytes = plan.split.piece_bytes,
+                 .experts = plan.model.routing().experts,
+                 .swaps = plan.experts.swaps,
+                 .slot_bytes = plan.experts.slot_bytes,
+                 .picks = plan.model.routing().picks,
                  .observed = plan.options.instruments.observe};
-  link.list_capacities.resize(plan.cpu_shares.size());
+  link.list_capacities.resize(plan.cpu_shares.size(), link.picks);
   for (const Placement::Layer& layer : plan.placement.layers) {
     for (size_t worker = 0; worker < layer.cold.size(); ++worker) {
       link.list_capacities[worker] =
@@ -170,21 +220,37 @@ std::span<const LayerChoice> Plan::choices() const {
   return options.model.profile->mode(options.model.quality).choices;
 }
 
+size_t Plan::hot_neurons() const {
+  const std::vector<ExpertLayer> layers = expert_layers(model);
+  if (layers.empty()) return split.hot_neurons();
+  const std::vector<FfnSpec>& each = layers[0].spec.experts;
+  return model.neurons() - (layers.size() * each.size() - split.expert_slots) * each[0].neurons();
+}
+
+bool Plan::gives_work(size_t layer, size_t worker) const {
+  return !placement.layers[layer].cold[worker].empty() ||
+         (!experts.held.empty() && !experts.held[layer][worker].empty());
+}
+
 ColdLoad Plan::cold_load(size_t worker) const {
   ColdLoad load{.threads = options.launch.cpu_assignment(worker).threads,
                 .max_tokens = link.max_tokens,
                 .drop_file_cache = drop_file_cache};
+  load.layers.resize(model.layers.size());
+  for (const auto& [i, spec] : expert_layers(model)) {
+    load.layers[i] = ColdLoad::Layer::of_experts(spec.experts, experts.held[i][worker]);
+  }
   for (const auto& [i, ffn] : dense_layers(model)) {
     const std::vector<uint32_t>& neurons = placement.layers[i].cold[worker];
-    load.layers.push_back({ffn, neurons});
+    load.layers[i] = {ffn, neurons};
     if (options.model.profile == nullptr) continue;
-    load.layers.back().thresholding = options.model.profile->layers[i].thresholding.subset(neurons);
+    load.layers[i].thresholding = options.model.profile->layers[i].thresholding.subset(neurons);
   }
   return load;
 }
 
 StepLimits Plan::step_limits(const Hardware& hardware) const {
-  const bool can_borrow = std::ranges::count(hardware.lend, true) > 0;
+  const bool can_borrow = !model.has_experts() && std::ranges::count(hardware.lend, true) > 0;
   return {limits.step_tokens, limits.logit_rows, limits.kv_pages(),
           can_borrow ? piece_bytes(model) : 0, options.plan.kv_type};
 }
@@ -194,14 +260,21 @@ std::string Plan::summary() const {
                                 ? fmt::format("{}: {} of {} layers in {}", card.name, gpu_layers(),
                                               model.layers.size(), size_text(split.vram_bytes))
                                 : "host";
+  const std::string on_threads = fmt::format("{} thread{}", threads, threads > 1 ? "s" : "");
+  if (model.has_experts()) {
+    const size_t all = expert_layers(model).size() * model.routing().experts;
+    return fmt::format("{} hot experts of {} ({:.0f}%) on the GPU worker ({}); {} cache{}; {}",
+                       split.expert_slots, all, 100.0 * split.expert_slots / all, where,
+                       experts.adaptive() ? "adaptive" : "fixed", experts.why_fixed, on_threads);
+  }
   const char* cold_side = split.keeps(0)                          ? ""
                           : options.launch.cpu_worker_count() > 1 ? " workers"
                                                                   : " worker";
   return fmt::format(
       "{} hot neurons ({:.0f}%) on the GPU worker ({}), {} cold on the CPU{}; "
-      "{} thread{}; quality {}",
+      "{}; quality {}",
       hot_neurons(), 100.0 * hot_neurons() / model.neurons(), where, cold_neurons(), cold_side,
-      threads, threads > 1 ? "s" : "", info(options.model.quality).name);
+      on_threads, info(options.model.quality).name);
 }
 
 std::optional<size_t> usable_vram(const PlanOptions& options, const std::optional<Card>& card) {
@@ -226,7 +299,7 @@ Plan outline_plan(LoadOptions options, Model model, const Hardware& hardware) {
 
 Plan make_plan(LoadOptions options, Model model, const Hardware& hardware) {
   Plan plan{.options = std::move(options), .model = std::move(model)};
-  const SplitPlanner planner = draft_plan(plan, hardware);
+  const std::optional<SplitPlanner> planner = draft_plan(plan, hardware);
   const MemoryLimits memory = memory_limits();
   check_fits_in_ram(plan, memory);
   check_downloads(plan.model);
@@ -235,8 +308,10 @@ Plan make_plan(LoadOptions options, Model model, const Hardware& hardware) {
   const std::vector<double>& given = plan.options.plan.cpu_shares;
   plan.cpu_shares = given.empty() ? hardware.cpu_shares : given;
   plan.cpu_shares.resize(hardware.lend.size(), 1);
-  plan.placement = place_neurons(plan, planner);
-  if (plan.split.piece_bytes > 0) {
+  plan.placement = planner ? place_neurons(plan, *planner) : place_beside_experts(plan);
+  if (!planner) {
+    place_experts(plan);
+  } else if (plan.split.piece_bytes > 0) {
     plan.pieces = cut_pieces(plan.model, plan.placement, plan.split.first_gpu_layer, hardware.lend);
   }
   plan.link = shape_link(plan);

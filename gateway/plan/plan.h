@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -8,6 +9,7 @@
 #include "common/link/layout.h"
 #include "gateway/engine/scheduler.h"
 #include "gateway/plan/cold_load.h"
+#include "gateway/plan/expert_plan.h"
 #include "gateway/plan/options.h"
 #include "planner/device_split.h"
 #include "planner/lending.h"
@@ -29,6 +31,8 @@ struct Hardware {
   std::vector<bool> lend;           // For each CPU worker, whether it can.
   std::optional<double> cpu_speed;  // Bytes per second. If absent, it is measured when it matters.
   std::vector<double> cpu_shares;   // As their speeds suggest. If empty, equal.
+
+  bool all_lend() const { return std::ranges::count(lend, false) == 0; }
 };
 
 // All that is decided before workers load. A restart uses the same plan. A plain value.
@@ -42,6 +46,7 @@ struct Plan {
   DeviceSplit split;
   size_t ram_bytes = 0;  // For the weights, predictors and KV cache that are not on the GPU.
   Placement placement;
+  ExpertPlan experts;
   std::vector<Piece> pieces;
   LinkShape link;
   bool drop_file_cache = false;
@@ -49,12 +54,14 @@ struct Plan {
   bool uses_cuda() const { return split.vram_bytes > 0; }
   const char* device() const { return uses_cuda() ? "cuda" : "host"; }
   size_t gpu_layers() const { return model.layers.size() - split.first_gpu_layer; }
-  size_t hot_neurons() const { return split.hot_neurons(); }
+  size_t hot_neurons() const;
   size_t cold_neurons() const { return model.neurons() - hot_neurons(); }
 
   // One per layer, or none for `exact`.
   std::span<const LayerChoice> choices() const;
 
+  // Whether a CPU worker holds any of the layer.
+  bool gives_work(size_t layer, size_t worker) const;
   ColdLoad cold_load(size_t worker) const;
 
   StepLimits step_limits(const Hardware& hardware) const;

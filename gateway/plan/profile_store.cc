@@ -9,6 +9,7 @@
 #include "common/base/log.h"
 #include "common/model/fingerprint.h"
 #include "common/model/profile_file.h"
+#include "gateway/plan/cache_folder.h"
 
 namespace hearth {
 namespace {
@@ -16,16 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kFingerprintDigits = 64;
-
-// Empty if the environment names none.
-fs::path cache_folder() {
-  for (const auto& [name, below] :
-       {std::pair("HEARTH_CACHE", ""), {"XDG_CACHE_HOME", "hearth"}, {"HOME", ".cache/hearth"}}) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0') return fs::path(value) / below;
-  }
-  return {};
-}
 
 std::string structure_key(const Model& model) {
   return Digest().add(model.structure()).finish().substr(0, 8);
@@ -122,6 +113,12 @@ Quality default_quality(const Profile& profile) {
 
 void choose_profile(const ProfileRequest& request, const Model& model, ModelOptions& options,
                     size_t threads) {
+  if (model.has_experts() &&
+      (request.file || request.quality.value_or(Quality::kExact) != Quality::kExact)) {
+    bad_input(
+        "a mixture of experts always runs `exact`, with no profile; leave out --quality and "
+        "--profile");
+  }
   std::optional<Profile> profile;
   if (request.file) {
     const File exists(*request.file);  // Before the fingerprint, which may take a while.

@@ -1,3 +1,3 @@
 hearth_library(hearth_steps
-  SOURCES expert_cache.cc step_writer.cc
+  SOURCES expert_cache.cc expert_traffic.cc step_writer.cc
   PUBLIC hearth_plan)

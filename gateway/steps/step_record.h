@@ -7,6 +7,7 @@
 #include "common/link/gpu_program.h"
 #include "common/link/protocol_v1.h"
 #include "common/link/step_table.h"
+#include "gateway/engine/step.h"
 
 namespace hearth {
 
@@ -27,6 +28,7 @@ struct StepRecord {
   std::span<const GpuInstruction> program;
   std::span<const WorkResult> gpu_results;  // One for each instruction, or none if not timed.
   std::vector<CpuWorker> cpu_workers;
+  ExpertCounts experts;
 };
 
 }  // namespace hearth

@@ -25,6 +25,7 @@ StepWriter::StepWriter(const SharedMemory& memory, const LinkLayout& layout, con
       gpu_(memory, layout),
       lent_(layout.cold.size()) {
   for (const ColdLayout& cold : layout.cold) cold_.emplace_back(memory, cold, layout.shape);
+  if (plan.model.has_experts()) experts_.emplace(memory, layout, plan);
 }
 
 void StepWriter::write(const Step& step, bool timed) {
@@ -42,11 +43,28 @@ void StepWriter::write(const Step& step, bool timed) {
   for (std::vector<size_t>& pieces : lent_) pieces.clear();
   // Uploading the cold neurons pays only when many tokens use them.
   const bool borrows = step.kind == StepKind::kPrompt && tokens_ > kShortStepTokens;
-  size_t next_piece = borrows ? 0 : plan_.pieces.size();
-  for (uint32_t layer = 0; layer < layout_.shape.layers; ++layer)
-    write_layer(step, layer, next_piece);
+  next_piece_ = borrows ? 0 : plan_.pieces.size();
+  clear_fences(layout_.fences, borrows ? layout_.inputs_observed() : layout_.piece_ready(0));
+  clear_fences(layout_.inputs_observed(), layout_.swap_lent(0));
+  const auto lendings =
+      experts_ ? experts_->begin_step() : std::span<const ExpertTraffic::Lending>();
+
+  for (uint32_t layer = 0; layer < layout_.shape.layers; ++layer) {
+    choice_ = sparse_tokens_ > 0 ? step.choices[layer] : LayerChoice();
+    add_gpu({.operation = GpuOperation::kMix, .layer = layer});
+    std::visit([&](const auto& part) { write_feed_forward(step, layer, part); },
+               plan_.model.layers[layer].feed_forward);
+    add_gpu({.operation = GpuOperation::kEndLayer, .layer = layer});
+  }
   choice_ = {};
   add_gpu({.operation = GpuOperation::kHead});
+  for (const auto& [worker, command] : lendings)
+    append(command, cold_[worker].commands, cold_[worker].mailbox);
+}
+
+void StepWriter::clear_fences(uint64_t first, uint64_t end) const {
+  for (Fence& fence : memory_.array<Fence>(first, (end - first) / sizeof(Fence)))
+    fence.word.store(0);
 }
 
 void StepWriter::write_slices(const Step& step) {
@@ -89,12 +107,12 @@ uint32_t StepWriter::first_neuron(uint32_t layer, size_t worker) const {
   return first;
 }
 
-void StepWriter::write_layer(const Step& step, uint32_t layer, size_t& next_piece) {
-  choice_ = sparse_tokens_ > 0 ? step.choices[layer] : LayerChoice();
+void StepWriter::write_feed_forward(const Step& step, uint32_t layer, const FfnSpec& /*ffn*/) {
   const Placement::Layer& neurons = plan_.placement.layers[layer];
-  const size_t first_piece = next_piece;
-  while (next_piece < plan_.pieces.size() && plan_.pieces[next_piece].layer == layer) ++next_piece;
-  const auto pieces = std::span(plan_.pieces).subspan(first_piece, next_piece - first_piece);
+  const size_t first_piece = next_piece_;
+  while (next_piece_ < plan_.pieces.size() && plan_.pieces[next_piece_].layer == layer)
+    ++next_piece_;
+  const auto pieces = std::span(plan_.pieces).subspan(first_piece, next_piece_ - first_piece);
   const auto for_each_computing_worker = [&](auto action) {
     for (size_t worker = 0; worker < cold_.size(); ++worker) {
       if (neurons.cold[worker].empty() || std::ranges::count(pieces, worker, &Piece::worker) > 0)
@@ -104,7 +122,6 @@ void StepWriter::write_layer(const Step& step, uint32_t layer, size_t& next_piec
     }
   };
 
-  add_gpu({.operation = GpuOperation::kMix, .layer = layer});
   if (step.observe) {
     add_gpu(
         {.operation = GpuOperation::kObserve, .layer = layer, .signal = layout_.inputs_observed()});
@@ -122,11 +139,42 @@ void StepWriter::write_layer(const Step& step, uint32_t layer, size_t& next_piec
              {.operation = CpuOperation::kCold, .layer = layer, .wait = input, .signal = output});
   });
   if (!neurons.hot.empty()) add_gpu({.operation = GpuOperation::kHot, .layer = layer});
-  for (size_t index = first_piece; index < next_piece; ++index) write_lending(index);
+  for (size_t index = first_piece; index < next_piece_; ++index) write_lending(index);
   for_each_computing_worker([&](uint16_t worker, uint64_t /*input*/, uint64_t output) {
     add_gpu({.operation = GpuOperation::kMerge, .layer = layer, .worker = worker, .wait = output});
   });
-  add_gpu({.operation = GpuOperation::kEndLayer, .layer = layer});
+}
+
+void StepWriter::write_feed_forward(const Step& /*step*/, uint32_t layer, const ExpertsSpec& spec) {
+  add_gpu({.operation = GpuOperation::kRoute, .layer = layer});
+  for (uint32_t worker = 0; worker < cold_.size(); ++worker) {
+    if (!plan_.gives_work(layer, worker)) continue;
+    const uint64_t input = layout_.input_ready(layer, worker);
+    const uint64_t output = layout_.output_ready(layer, worker);
+    // A recording tells its steps apart by counting their commands, so none may be cancelled.
+    const bool cancels = plan_.options.instruments.interceptor == nullptr;
+    add_gpu({.operation = GpuOperation::kPublish,
+             .layer = layer,
+             .worker = worker,
+             .signal = input,
+             .answered = cancels ? output : 0});
+    add_cold(worker, {.operation = CpuOperation::kCold,
+                      .layer = layer,
+                      .flags = CpuCommand::kExperts,
+                      .wait = input,
+                      .signal = output});
+  }
+  if (plan_.split.expert_slots > 0 && layer >= plan_.experts.first_cached_layer) {
+    add_gpu({.operation = GpuOperation::kHot, .layer = layer});
+  }
+  if (spec.shared) add_gpu({.operation = GpuOperation::kShared, .layer = layer});
+  for (uint32_t worker = 0; worker < cold_.size(); ++worker) {
+    if (!plan_.gives_work(layer, worker)) continue;
+    add_gpu({.operation = GpuOperation::kMerge,
+             .layer = layer,
+             .worker = worker,
+             .wait = layout_.output_ready(layer, worker)});
+  }
 }
 
 void StepWriter::write_lending(size_t index) {
@@ -166,8 +214,8 @@ void StepWriter::add_gpu(GpuInstruction instruction) {
 
 void StepWriter::add_cold(size_t worker, CpuCommand command) {
   command.tokens = tokens_;
-  command.flags = (no_skip_ ? CpuCommand::kNoSkip : 0) |
-                  (command.layer >= plan_.split.first_gpu_layer ? CpuCommand::kPollFence : 0);
+  command.flags |= (no_skip_ ? CpuCommand::kNoSkip : 0) |
+                   (command.layer >= plan_.split.first_gpu_layer ? CpuCommand::kPollFence : 0);
   command.threshold = choice_.threshold;
   append(command, cold_[worker].commands, cold_[worker].mailbox);
 }

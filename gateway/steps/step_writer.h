@@ -3,6 +3,7 @@
 #include "common/link/layout.h"
 #include "gateway/engine/step.h"
 #include "gateway/plan/plan.h"
+#include "gateway/steps/expert_traffic.h"
 #include "gateway/steps/step_record.h"
 
 namespace hearth {
@@ -16,6 +17,9 @@ class StepWriter {
   // If `timed`, the GPU worker gives a result for each instruction.
   void write(const Step& step, bool timed = false);
 
+  // Null for a dense model.
+  ExpertTraffic* experts() { return experts_ ? &*experts_ : nullptr; }
+
   // During a step: a CPU worker that has what it needs for a command, and has not answered.
   std::optional<size_t> late_cpu_worker() const;
 
@@ -26,7 +30,9 @@ class StepWriter {
 
  private:
   void write_slices(const Step& step);
-  void write_layer(const Step& step, uint32_t layer, size_t& next_piece);
+  void clear_fences(uint64_t first, uint64_t end) const;
+  void write_feed_forward(const Step& step, uint32_t layer, const FfnSpec& ffn);
+  void write_feed_forward(const Step& step, uint32_t layer, const ExpertsSpec& spec);
   void write_lending(size_t index);
   uint32_t first_neuron(uint32_t layer, size_t worker) const;
   void add_gpu(GpuInstruction instruction);
@@ -37,6 +43,8 @@ class StepWriter {
   const Plan& plan_;
   GpuChannel gpu_;
   std::vector<ColdChannel> cold_;
+  std::optional<ExpertTraffic> experts_;
+  size_t next_piece_ = 0;
   size_t outputs_ = 0;
   uint32_t tokens_ = 0;
   uint32_t sparse_tokens_ = 0;  // Up to the last that is sparse.

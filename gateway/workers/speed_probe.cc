@@ -13,8 +13,14 @@ SpeedProbe::SpeedProbe(const Model& model, size_t workers)
     : width_(model.width), unfinished_(workers), speeds_(workers) {
   // Beyond most caches, and small enough for a worker that holds its weights as floats.
   constexpr double kSampleBytes = 96 << 20;
-  for (const DenseLayer& layer : dense_layers(model)) {
-    const FfnSpec& ffn = layer.ffn;
+  // An expert stands in as a small dense layer.
+  std::vector<const FfnSpec*> ffns;
+  for (const DenseLayer& layer : dense_layers(model)) ffns.push_back(&layer.ffn);
+  for (const ExpertLayer& layer : expert_layers(model)) {
+    for (const FfnSpec& expert : layer.spec.experts) ffns.push_back(&expert);
+  }
+  for (const FfnSpec* each : ffns) {
+    const FfnSpec& ffn = *each;
     const size_t layer_bytes =
         ffn.gate.loaded_bytes() + ffn.up.loaded_bytes() + ffn.down.loaded_bytes();
     const double neuron_bytes =

@@ -226,6 +226,9 @@ void WorkerClient::load_gpu(const Plan& plan, FunctionRef<void()> progress) {
   request.set_pieces(plan.link.pieces);
   request.set_piece_bytes(plan.link.piece_bytes);
   request.set_observed(plan.link.observed);
+  request.set_swaps(plan.link.swaps);
+  request.set_slot_bytes(plan.link.slot_bytes);
+  request.set_pool_bytes(plan.split.pool_bytes);
   request.set_vram_bytes(plan.split.vram_bytes);
   request.set_first_gpu_layer(plan.split.first_gpu_layer);
   request.set_head_on_gpu(plan.split.head_on_gpu);

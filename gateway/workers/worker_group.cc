@@ -40,11 +40,23 @@ WorkerGroup::~WorkerGroup() {
   // A CUDA stream that waits on a fence would hang for ever, and its process with it.
   if (!idle_and_well_ && loaded_) std::ranges::for_each(loaded_->fences, &Fence::signal);
   for (const auto& worker : workers_) worker->ask_to_exit();
+  if (ExpertTraffic* experts = loaded_ ? loaded_->writer.experts() : nullptr) experts->save_usage();
   if (!idle_and_well_) return;
   for (const auto& worker : workers_) worker->await_exit();
 }
 
+void WorkerGroup::check_takes(const Model& model) const {
+  for (const auto& worker : std::span(workers_).subspan(1)) {
+    if (!model.has_experts() || worker->description().experts) continue;
+    bad_input(
+        "the {} '{:.80}' cannot run a mixture of experts, since it does not offer "
+        "CAPABILITY_EXPERTS; update it, or leave out --cpu-worker",
+        worker->name(), printable(worker->description().name));
+  }
+}
+
 Hardware WorkerGroup::survey(const PlanOptions& options, const Model* model) {
+  if (model != nullptr) check_takes(*model);
   Hardware hardware;
   for (const auto& worker : std::span(workers_).subspan(1))
     hardware.lend.push_back(worker->can_lend());
@@ -118,6 +130,7 @@ void WorkerGroup::diagnose(DeviceKind device, Report report) {
 }
 
 void WorkerGroup::load(Plan plan) {
+  check_takes(plan.model);  // After a restart, an attached worker may be another.
   const Loaded& loaded = loaded_.emplace(std::move(plan), std::move(unsized_memory_));
   for (const auto& worker : workers_) worker->begin_load(loaded.plan, loaded.memory, loaded.layout);
   await_calls();
@@ -141,7 +154,6 @@ StepResult WorkerGroup::run(const Step& step) {
   idle_and_well_ = false;
   record_.started_ns = monotonic_ns();
   const bool traced = instruments_.tracer->wanted();
-  for (Fence& fence : loaded_->fences) fence.word.store(0);
   StepWriter& writer = loaded_->writer;
   writer.write(step, traced || loaded_->meter.wants_timing(step));
   await_step();
@@ -150,6 +162,8 @@ StepResult WorkerGroup::run(const Step& step) {
   record_.ended_ns = monotonic_ns();
   writer.read_record(record_);
   StepResult result = writer.read_result();
+  if (writer.experts() != nullptr)
+    record_.experts = result.experts = writer.experts()->end_step(step);
   result.workers = loaded_->meter.read(record_);
   sampling_since_ns_.reset();
   if (traced) {
@@ -179,6 +193,8 @@ void WorkerGroup::await_step() {
           const std::optional<size_t> late = loaded_->writer.late_cpu_worker();
           return late ? *workers_[*late + 1] : *worker;
         });
+    if (worker == workers_[0] && loaded_->writer.experts() != nullptr)
+      loaded_->writer.experts()->note_gpu_done();
   }
   // The logits count only if nobody gave up and released its fences.
   if (std::ranges::any_of(workers_, [](auto& worker) { return worker->mailbox().failed.load(); })) {
@@ -190,6 +206,16 @@ void WorkerGroup::check() {
   const bool was_well = std::exchange(idle_and_well_, false);
   for (const auto& worker : workers_) worker->check();
   idle_and_well_ = was_well;
+
+  // A process that is killed then loses little, and no token waits for the disk.
+  constexpr uint64_t kIdleNs = 150'000'000;
+  constexpr uint64_t kSaveEveryNs = 30'000'000'000;
+  ExpertTraffic* experts = loaded_ && was_well ? loaded_->writer.experts() : nullptr;
+  if (experts == nullptr || record_.ended_ns == 0 ||
+      monotonic_ns() < std::max(record_.ended_ns + kIdleNs, next_save_ns_))
+    return;
+  experts->save_usage();
+  next_save_ns_ = monotonic_ns() + kSaveEveryNs;
 }
 
 void WorkerGroup::supervise(FunctionRef<bool()> done, FunctionRef<Worker&()> culprit) {

@@ -52,6 +52,7 @@ class WorkerGroup final : public StepRunner {
   };
 
   std::vector<double> measure_cpu_workers(const Model& model);
+  void check_takes(const Model& model) const;
   void await_step();
   void await_calls();
   // Calls `done`, which should wait a little, until it returns true; meanwhile watches the workers.
@@ -65,6 +66,7 @@ class WorkerGroup final : public StepRunner {
   std::vector<std::unique_ptr<Worker>> workers_;  // The GPU worker first.
   bool idle_and_well_ = false;
   StepRecord record_;
+  uint64_t next_save_ns_ = 0;  // Of the experts' counts.
   std::string trace_names_;
   std::optional<uint64_t> sampling_since_ns_;  // After a traced step.
 };

@@ -12,6 +12,11 @@ Layer::FeedForward load_feed_forward(const FfnSpec& spec, const NeuronOrder& ord
   return DenseFfn(spec, order, source);
 }
 
+Layer::FeedForward load_feed_forward(const ExpertsSpec& spec, const NeuronOrder& /*order*/,
+                                     const WeightSource& source) {
+  return Experts(spec, source);
+}
+
 }  // namespace
 
 Layer::Layer(const LayerSpec& spec, const Model& model, const NeuronOrder& order,

@@ -4,6 +4,7 @@
 
 #include "gpu_worker/layers/attention.h"
 #include "gpu_worker/layers/dense_ffn.h"
+#include "gpu_worker/layers/experts.h"
 
 namespace hearth {
 
@@ -13,7 +14,7 @@ class Layer {
  public:
   // There is a class for each alternative of MixerSpec and of FeedForwardSpec.
   using Mixer = std::variant<Attention>;
-  using FeedForward = std::variant<DenseFfn>;
+  using FeedForward = std::variant<DenseFfn, Experts>;
 
   Layer(const LayerSpec& spec, const Model& model, const NeuronOrder& order,
         const WeightSource& source);

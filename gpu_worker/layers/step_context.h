@@ -15,6 +15,7 @@ struct StepContext {
   const StepInputs& inputs;
   const SharedMemory& memory;
   std::span<const ColdChannel> cpu_workers;
+  const std::byte* expert_pool;
 
   size_t tokens() const { return inputs.tokens(); }
   float* residual() const { return space.residual.address(); }

@@ -194,9 +194,9 @@ Predictor store_predictor(const PredictorJob& job, const LowRankFit& fit, const 
   AtomicFile file(job.file);
   writer.write(file);
   TensorTable tensors = read_sealed_gguf(job.file).tensors;
-  return {tensors.take("reduce", rank, ffn.width()), tensors.take("reduce_bias", 1, rank),
-          tensors.take("expand", ffn.neurons(), rank),
-          tensors.take("expand_bias", 1, ffn.neurons())};
+  return {tensors.take("reduce", {rank, ffn.width()}), tensors.take("reduce_bias", {1, rank}),
+          tensors.take("expand", {ffn.neurons(), rank}),
+          tensors.take("expand_bias", {1, ffn.neurons()})};
 }
 
 }  // namespace

@@ -167,7 +167,7 @@ def add_unknown_scaling(writer):
         ({"architecture": "clip"}, "projector"),
         ({"amend": lambda writer: writer.add_type("mmproj")}, "projector"),
         ({"amend": lambda writer: writer.add_type("adapter")}, "LoRA"),
-        ({"amend": lambda writer: writer.add_expert_count(8)}, "expert_count"),
+        ({"amend": lambda writer: writer.add_expert_count(8)}, "expert_used_count"),
     ],
 )
 def test_a_foreign_gguf(model, tmp_path, options, phrase):

@@ -73,7 +73,9 @@ void read_some_rows(const Model& model) {
     require_property(false, error.what());
   }
   check_downloads(model);
-  check_weights(largest_ffn(model), TensorReader::Cache::kKeep);
+  check_weights(
+      model.has_experts() ? expert_layers(model).back().spec.experts.back() : largest_ffn(model),
+      TensorReader::Cache::kKeep);
 }
 
 }  // namespace hearth

@@ -4,6 +4,7 @@
 //   model, steps                  required
 //   quant, kv_type, hot_fraction, transport, threads, context, cpu_workers, gpu_worker, no_skip
 //   device, vram_budget, no_graph  as on hearth's command line, but by default `host`, and in bytes
+//   expert_cache                  as there too
 //   profile, quality              a profile's path, and by default `balanced` with one
 //
 // A step is a list of slices {"sequence": n, "tokens": [...], "outputs": k}: the sequence's next
@@ -35,6 +36,10 @@ LoadOptions read_options(const Json& job) {
                  .no_graph = job.value("no_graph", false)}};
   if (job.contains("hot_fraction")) options.plan.hot_fraction = job["hot_fraction"].get<double>();
   if (job.contains("vram_budget")) options.plan.vram_budget = job["vram_budget"].get<size_t>();
+  if (job.contains("expert_cache")) {
+    options.plan.expert_cache =
+        job["expert_cache"] == "fixed" ? ExpertCacheKind::kFixed : ExpertCacheKind::kAdaptive;
+  }
   if (job.value("transport", "shm") == "grpc") options.launch.transport = Transport::kGrpc;
   if (job.value("kv_type", "f16") == "q8") options.plan.kv_type = KvType::kQ8;
   if (job.contains("quant")) {

@@ -42,7 +42,7 @@ int main(int argc, char** argv) try {
   if (argc != 4) hearth::bad_input("usage: hearth-test-weights FILE.gguf TENSOR WAY");
   hearth::TensorTable table = hearth::read_gguf(argv[1]).tensors;
   const std::vector<uint64_t> shape = table.entries.at(argv[2]).shape;
-  const auto weights = hearth::decode(table.take(argv[2], shape.at(0), shape.at(1)), argv[3]);
+  const auto weights = hearth::decode(table.take(argv[2], {shape.at(0), shape.at(1)}), argv[3]);
   return std::fwrite(weights.data(), sizeof(float), weights.size(), stdout) == weights.size() ? 0
                                                                                               : 1;
 } catch (const std::exception& error) {

@@ -161,8 +161,8 @@ std::optional<LayerFit> WorkFolder::read_fit(const DenseLayer& layer) const {
     return std::nullopt;
   }
   LayerFit fit{read_layer_profile(gguf, "", layer.ffn)};
-  const std::vector<float> numbers = read_floats(
-      gguf.tensors.take("candidates", 1, gguf.get<int64_t>("candidates") * kCandidateFloats));
+  const std::vector<float> numbers = read_floats(gguf.tensors.take(
+      "candidates", {1, static_cast<size_t>(gguf.get<int64_t>("candidates")) * kCandidateFloats}));
   for (const float* at = numbers.data(); at < numbers.data() + numbers.size();
        at += kCandidateFloats) {
     fit.candidates.push_back(

@@ -20,9 +20,9 @@ CpuPlayback play_to_cpu_workers(const Recording& recording, const Plan& plan) {
   std::vector<float> output;
 
   for (size_t index = 0; index < workers; ++index) {
-    const size_t per_step = std::ranges::count_if(
-        plan.placement.layers,
-        [&](const Placement::Layer& layer) { return !layer.cold[index].empty(); });
+    size_t per_step = 0;
+    for (size_t layer = 0; layer < plan.model.layers.size(); ++layer)
+      per_step += plan.gives_work(layer, index) ? 1 : 0;
     if (per_step == 0) continue;
     LoneWorker worker(plan.options.launch, index);
     worker.load(plan.cold_load(index));

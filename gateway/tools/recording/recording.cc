@@ -10,7 +10,8 @@
 #include "gateway/plan/profile_store.h"
 
 // The file: the magic, each exchange, the run as JSON, and that JSON's length in 8 bytes. An
-// exchange is its head, a SharedSelection for each token, their lists, the input and the output.
+// exchange is its head, a SharedSelection for each token, their lists (each followed by its
+// weights, if it is of experts), the input and the output.
 namespace hearth {
 namespace {
 
@@ -51,6 +52,7 @@ Json run_to_json(const RecordedRun& run) {
           {"head_on_gpu", run.split.head_on_gpu},
           {"keeps_host_layers", run.split.keeps_host_layers},
           {"layers", layers},
+          {"expert_slots", run.split.expert_slots},
           {"cpu_shares", run.cpu_shares},
           {"placement", run.placement},
           {"steps", run.steps}};
@@ -75,7 +77,8 @@ RecordedRun run_from_json(const Json& json) {
                   .context = count("context", 2),
                   .split = {.first_gpu_layer = exact_size(json.at("first_gpu_layer")),
                             .head_on_gpu = json.at("head_on_gpu"),
-                            .keeps_host_layers = json.at("keeps_host_layers")},
+                            .keeps_host_layers = json.at("keeps_host_layers"),
+                            .expert_slots = exact_size(json.value("expert_slots", Json(0U)))},
                   .cpu_shares = json.at("cpu_shares").get<std::vector<double>>(),
                   .placement = json.at("placement")};
   run.steps = count("steps", run.work.decode_steps);
@@ -143,7 +146,10 @@ void RecordingWriter::add(size_t worker, size_t layer, const FfnJob& job) {
     const SharedSelection stored{selection.kind, static_cast<uint32_t>(selection.neurons.size())};
     append_items(bytes, std::span(&stored, 1));
   }
-  for (const Selection& selection : job.selections) append_items(bytes, selection.neurons);
+  for (const Selection& selection : job.selections) {
+    append_items(bytes, selection.neurons);
+    append_items(bytes, selection.weights);
+  }
   append_items(bytes, job.input);
   append_items(bytes, job.output);
   const std::lock_guard lock(mutex_);
@@ -186,7 +192,9 @@ void Recording::read_exchanges(std::span<const std::byte> bytes) {
     }
     Exchange exchange{head.layer, head.no_skip != 0, head.threshold};
     for (const SharedSelection& stored : take_items<SharedSelection>(bytes, head.tokens)) {
-      exchange.selections.push_back({stored.kind, take_items<uint32_t>(bytes, stored.count)});
+      const size_t weights = stored.kind == Selection::Kind::kExperts ? stored.count : 0;
+      exchange.selections.push_back({stored.kind, take_items<uint32_t>(bytes, stored.count),
+                                     take_items<float>(bytes, weights)});
     }
     exchange.input = take_items<float>(bytes, uint64_t{head.tokens} * head.width);
     exchange.output = take_items<float>(bytes, exchange.input.size());

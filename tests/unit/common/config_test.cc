@@ -38,8 +38,8 @@ TEST(GgufConfig, YarnDoesNotStretchLearnedPositions) {
   gguf.metadata["gpt2.rope.scaling.factor"] = 4.0;
   ModelConfig config = read_gguf_config(gguf);
   config.vocabulary = 1;
-  const auto any_tensor = [](const std::string& /*name*/, size_t rows, size_t columns) {
-    return Tensor{.rows = rows, .columns = columns};
+  const auto any_tensor = [](const std::string& /*name*/, TensorShape shape) {
+    return Tensor{.rows = shape.rows, .columns = shape.columns};
   };
   EXPECT_EQ(assemble_model(config, any_tensor).context_limit, 2048);
 }

@@ -1,0 +1,96 @@
+#include "gateway/steps/expert_traffic.h"
+
+#include <algorithm>
+
+#include "common/kernels/expert.h"
+
+namespace hearth {
+
+ExpertTraffic::ExpertTraffic(const SharedMemory& memory, const LinkLayout& layout, const Plan& plan)
+    : memory_(memory),
+      layout_(layout),
+      plan_(plan),
+      gpu_(memory, layout),
+      layers_(expert_layers(plan.model)),
+      places_(plan.experts.places),
+      usage_(plan.experts.usage),
+      cache_(usage_.rates(), plan.experts.occupants,
+             plan.experts.first_cached_layer * layout.shape.experts),
+      under_way_(plan.experts.swaps),
+      allowance_(plan.experts.swaps) {
+  std::ranges::copy(places_, gpu_.expert_places.begin());
+}
+
+std::span<const ExpertTraffic::Lending> ExpertTraffic::begin_step() {
+  land_swaps();
+  lendings_.clear();
+  const size_t free_blocks = std::ranges::count_if(under_way_, std::logical_not());
+  for (const ExpertCache::Swap& swap : cache_.choose(std::min(allowance_, free_blocks)))
+    start_swap(swap);
+  return lendings_;
+}
+
+void ExpertTraffic::land_swaps() {
+  for (size_t block = 0; block < under_way_.size(); ++block) {
+    std::optional<ExpertCache::Swap>& swap = under_way_[block];
+    if (!swap || !fence(layout_.swap_landed(block)).is_set()) continue;
+    set_start(swap->expert, swap->slot * layout_.shape.slot_bytes / ExpertPlace::kUnit);
+    cache_.settle(swap->slot);
+    swap.reset();
+  }
+}
+
+void ExpertTraffic::start_swap(const ExpertCache::Swap& swap) {
+  const size_t block = std::ranges::find_if(under_way_, std::logical_not()) - under_way_.begin();
+  under_way_[block] = swap;
+  if (swap.evicted != ExpertCache::kNone) set_start(swap.evicted, ExpertPlace::kCold);
+
+  const uint32_t layer = swap.expert / layout_.shape.experts;
+  const auto& spec = std::get<ExpertsSpec>(plan_.model.layers[layer].feed_forward);
+  const ExpertSwap upload{swap.slot * layout_.shape.slot_bytes,
+                          Expert::shape_of(spec.experts[0]).bytes(), layout_.swap_block(block),
+                          layout_.swap_lent(block), layout_.swap_landed(block)};
+  fence(upload.lent).word.store(0);
+  fence(upload.landed).word.store(0);
+  gpu_.swaps[gpu_.header.swaps++] = upload;
+  const ExpertPlace place = places_[swap.expert];
+  lendings_.push_back({place.worker,
+                       {.operation = CpuOperation::kLend,
+                        .layer = layer,
+                        .flags = CpuCommand::kExperts,
+                        .signal = upload.lent,
+                        .piece = upload.block,
+                        .expert = place.position}});
+}
+
+// Lending should fit in the CPU workers' idle time. What is left of it now holds up the token.
+void ExpertTraffic::note_gpu_done() {
+  const auto is_lent = [this](const Lending& lending) {
+    return fence(lending.command.signal).is_set();
+  };
+  const size_t lent = std::ranges::count_if(lendings_, is_lent);
+  allowance_ = lent < lendings_.size() ? std::max<size_t>(lent, 1)
+                                       : std::min(allowance_ + 1, under_way_.size());
+}
+
+ExpertCounts ExpertTraffic::end_step(const Step& step) {
+  const size_t tokens = step.tokens();
+  const size_t each_layer = tokens * layout_.shape.picks;
+  ExpertCounts counts{.picks = layers_.size() * each_layer, .uploads = lendings_.size()};
+  picks_.clear();
+  for (const ExpertLayer& layer : layers_) {
+    for (const uint32_t number : gpu_.routes.subspan(layer.index * each_layer, each_layer)) {
+      if (number >= layout_.shape.experts)
+        fail(ErrorCode::kInternal, "a route names expert {}", number);
+      picks_.push_back(layer.index * layout_.shape.experts + number);
+      counts.hits += places_[picks_.back()].hot() ? 1 : 0;
+    }
+  }
+  if (plan_.experts.keeps_usage) usage_.add(picks_, tokens);
+  size_t longest = 0;
+  for (const Slice& slice : step.slices) longest = std::max(longest, slice.tokens.size());
+  if (plan_.experts.adaptive()) cache_.count(picks_, tokens, longest);
+  return counts;
+}
+
+}  // namespace hearth

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "gpu_worker/layers/step_context.h"
+#include "gpu_worker/layers/weights.h"
+
+namespace hearth {
+
+// The GPU worker's side of a mixture of experts: the router, the shared expert, the hits, and the
+// exchange with the CPU workers that compute the misses. Borrows the spec. Immutable.
+class Experts {
+ public:
+  Experts(const ExpertsSpec& spec, const WeightSource& source);
+
+  // Queues one of the layer's instructions. The input is Workspace::normed, and the experts' shares
+  // are added to `sums`.
+  void queue(const StepContext& step, const GpuInstruction& instruction, float* sums) const;
+  void finish(const StepContext& /*step*/, float* /*sums*/) const {}
+
+ private:
+  size_t first_route(const StepContext& step, size_t layer) const {
+    return layer * step.tokens() * routing_.picks;
+  }
+  Routes routes_of(const StepContext& step, size_t layer) const;
+  void route(const StepContext& step, size_t layer) const;
+  void publish(const StepContext& step, const GpuInstruction& instruction) const;
+
+  Routing routing_;
+  Expert shape_;
+  RowMatrix router_, shared_gate_;
+  const float* selection_bias_;
+  Expert shared_;  // With no neurons if there is none.
+};
+
+}  // namespace hearth
