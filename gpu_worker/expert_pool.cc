@@ -29,7 +29,7 @@ ExpertPool::ExpertPool(const Model& model, size_t first_layer, size_t bytes, Dev
 }
 
 void ExpertPool::check_range(uint64_t offset, uint64_t bytes) const {
-  if (offset > bytes_ || bytes > bytes_ - offset)
+  if (offset < borrowed_bytes_ || offset > bytes_ || bytes > bytes_ - offset)
     fail(ErrorCode::kInternal, "an expert lies outside the pool");
 }
 
@@ -45,7 +45,15 @@ void ExpertPool::read_places() {
   }
 }
 
+void ExpertPool::begin_long_step(size_t bytes) {
+  borrowed_bytes_ = bytes;
+  check_range(bytes, 0);
+  read_places();
+  if (uploader_) uploader_->drain();
+}
+
 void ExpertPool::begin_step() {
+  borrowed_bytes_ = 0;
   read_places();
   if (!uploader_) return;
   uploader_->check();

@@ -19,6 +19,9 @@ class ExpertPool {
 
   // Takes the step's table, and starts its swaps. What is out of range throws.
   void begin_step();
+  // Instead, for a step that keeps its own buffers in the first `bytes`. No upload is under way
+  // when this returns.
+  void begin_long_step(size_t bytes);
   // From any thread, for the end of the process.
   void stop_uploads() {
     if (uploader_) uploader_->stop();
@@ -36,6 +39,7 @@ class ExpertPool {
   size_t bytes_;
   const SharedMemory& memory_;
   const GpuChannel& channel_;
+  size_t borrowed_bytes_ = 0;  // By this step.
   std::byte* address_;
   std::vector<ExpertPlace> places_;
   std::optional<ExpertUploader> uploader_;

@@ -13,6 +13,14 @@ void ExpertUploader::check() {
   if (error_) std::rethrow_exception(error_);
 }
 
+void ExpertUploader::drain() {
+  {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return uploads_.empty(); });
+  }
+  check();
+}
+
 void ExpertUploader::serve(const std::stop_token& stop) {
   constexpr auto kLookForStop = std::chrono::milliseconds(100);
   std::unique_lock lock(mutex_);

@@ -27,6 +27,8 @@ class ExpertUploader {
   void add(const Upload& upload);
   // Throws if an upload has failed.
   void check();
+  // Waits for every upload, all of which must have been lent. Throws as check() does.
+  void drain();
   // Lets the copy that is under way end, and starts no other.
   void stop() { thread_ = {}; }
 

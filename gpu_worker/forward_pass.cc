@@ -28,15 +28,18 @@ ForwardPass::ForwardPass(const Model& model, size_t context_length, const StepLi
       memory_(memory),
       channel_(memory, layout),
       host_{devices.host, make_workspace(devices.host, model, orders, limits)},
+      own_tokens_(devices.own_tokens),
       first_gpu_layer_(devices.first_gpu_layer),
+      head_on_gpu_(devices.gpu != nullptr && devices.head_on_gpu),
       marks_(layout.max_instructions()),
       inputs_(model, context_length, layout.shape, loader, devices.host) {
   for (const ColdLayout& cold : layout.cold) cold_.emplace_back(memory, cold, layout.shape);
   devices.host.share(memory.bytes());
   if (devices.gpu != nullptr) {
     devices.gpu->share(memory.bytes());
-    gpu_.emplace(DeviceSpace{*devices.gpu, make_workspace(*devices.gpu, model, orders, limits)});
-    if (devices.head_on_gpu) head_device_ = &*gpu_;
+    StepLimits own = limits;
+    own.tokens = own_tokens_;
+    gpu_.emplace(DeviceSpace{*devices.gpu, make_workspace(*devices.gpu, model, orders, own)});
   }
   for (size_t i = 0; i < model.layers.size(); ++i) {
     TableMemory buffers(device_of_layer(i).device,
@@ -44,12 +47,25 @@ ForwardPass::ForwardPass(const Model& model, size_t context_length, const StepLi
     layers_.emplace_back(model.layers[i], model, orders[i], WeightSource{loader, buffers});
     states_.push_back({buffers.allocate(BufferId::kStatePages), limits.kv_type});
   }
-  TableMemory buffers(head_device_->device, head_buffers(model));
-  head_.emplace(model, head_device_ == &host_ ? &inputs_.embedding() : nullptr,
+  TableMemory buffers(head_device().device, head_buffers(model));
+  head_.emplace(model, head_on_gpu_ ? nullptr : &inputs_.embedding(),
                 WeightSource{loader, buffers});
   if (!model.has_experts()) return;
   experts_.emplace(model, gpu_ ? first_gpu_layer_ : 0, devices.pool_bytes,
                    gpu_ ? gpu_->device : host_.device, loader, memory, channel_);
+  if (!gpu_ || limits.tokens == own_tokens_) return;
+  const BufferTable table = long_step_buffers(model, limits);
+  long_bytes_ = total_vram(table);
+  long_gpu_.emplace(
+      DeviceSpace{gpu_->device, Workspace::on(gpu_->device, table, experts_->address())});
+}
+
+void ForwardPass::begin_step() {
+  inputs_.read(channel_);
+  if (!experts_) return;
+  is_long_ = long_gpu_ && inputs_.tokens() > own_tokens_;
+  is_long_ ? experts_->begin_long_step(long_bytes_) : experts_->begin_step();
+  if (gpu_) gpu_->device.use_scratch(gpu().space.scratch, gpu().space.scratch_bytes);
 }
 
 ForwardPass::DeviceSpace& ForwardPass::device_of(const GpuInstruction& instruction) {
@@ -57,14 +73,13 @@ ForwardPass::DeviceSpace& ForwardPass::device_of(const GpuInstruction& instructi
     fail(ErrorCode::kInternal, "an instruction names layer {}, which does not exist",
          instruction.layer);
   }
-  return instruction.operation == GpuOperation::kHead ? *head_device_
+  return instruction.operation == GpuOperation::kHead ? head_device()
                                                       : device_of_layer(instruction.layer);
 }
 
 void ForwardPass::run(std::span<const GpuInstruction> program) {
   const uint64_t started_ns = monotonic_ns();
-  inputs_.read(channel_);
-  if (experts_) experts_->begin_step();
+  begin_step();
   std::span<const float> residual = inputs_.embeddings;
   const uint64_t outside_ffn = bytes_outside_ffn(program);
   FfnStats total;
@@ -86,7 +101,7 @@ void ForwardPass::run(std::span<const GpuInstruction> program) {
     if (&where != &host_) vram_bytes_read += stats.bytes_read;
   }
   const auto logits = channel_.logits.first(inputs_.outputs.size() * model_.vocabulary);
-  std::ranges::copy(head_device_->space.logits.staged().first(logits.size()), logits.begin());
+  std::ranges::copy(head_device().space.logits.staged().first(logits.size()), logits.begin());
   head_->finish(logits);
   channel_.totals.result = WorkResult::of(total, started_ns);
   channel_.totals.ffn_bytes_read = total.bytes_read - outside_ffn;
@@ -109,8 +124,10 @@ FfnStats ForwardPass::run_on(DeviceSpace& where, std::span<const GpuInstruction>
     queue_uploads(where);
     for (size_t i = 0; i < program.size(); ++i) {
       const GpuInstruction& instruction = program[i];
-      // A prompt may take long, and a GPU shows no progress until it is waited for.
-      if (!decodes && instruction.operation == GpuOperation::kMix) {
+      // A prompt may take long, and a GPU shows no progress until it is waited for. And kSort
+      // reads the routes.
+      if (!decodes && (instruction.operation == GpuOperation::kMix ||
+                       instruction.operation == GpuOperation::kSort)) {
         stats += where.device.synchronize();
         channel_.mailbox.note_progress();
       }
@@ -196,8 +213,14 @@ void ForwardPass::queue_uploads(DeviceSpace& where) {
 }
 
 void ForwardPass::queue(DeviceSpace& where, const GpuInstruction& instruction) {
-  const StepContext step{where.device, where.space, inputs_,
-                         memory_,      cold_,       experts_ ? experts_->address() : nullptr};
+  const StepContext step{where.device,
+                         where.space,
+                         inputs_,
+                         memory_,
+                         cold_,
+                         experts_ ? experts_->address() : nullptr,
+                         experts_ ? experts_->places() : std::span<const ExpertPlace>(),
+                         list_starts_};
   if (instruction.operation == GpuOperation::kHead) return head_->queue(step);
   if (instruction.operation == GpuOperation::kObserve) {
     const size_t values = inputs_.tokens() * model_.width;

@@ -20,6 +20,7 @@ struct DeviceChoice {
   size_t first_gpu_layer = 0;
   bool head_on_gpu = false;
   size_t pool_bytes = 0;  // For hot experts, on the GPU if there is one.
+  size_t own_tokens = 0;  // The GPU has buffers for this many. A longer step borrows from the pool.
 };
 
 // Turns the gateway's program into work on devices. This is the only forward pass, for every
@@ -49,9 +50,12 @@ class ForwardPass {
     Mark start, end;
   };
 
+  DeviceSpace& gpu() { return is_long_ ? *long_gpu_ : *gpu_; }
   DeviceSpace& device_of_layer(size_t layer) {
-    return gpu_ && layer >= first_gpu_layer_ ? *gpu_ : host_;
+    return gpu_ && layer >= first_gpu_layer_ ? gpu() : host_;
   }
+  DeviceSpace& head_device() { return head_on_gpu_ ? gpu() : host_; }
+  void begin_step();
   DeviceSpace& device_of(const GpuInstruction& instruction);
 
   FfnStats run_on(DeviceSpace& where, std::span<const GpuInstruction> program,
@@ -70,8 +74,12 @@ class ForwardPass {
   std::vector<ColdChannel> cold_;
   DeviceSpace host_;
   std::optional<DeviceSpace> gpu_;
+  std::optional<DeviceSpace> long_gpu_;  // The same device, with buffers in the pool of experts.
+  size_t long_bytes_ = 0;                // Of those.
+  bool is_long_ = false;                 // The step uses them.
+  size_t own_tokens_;
   size_t first_gpu_layer_;
-  DeviceSpace* head_device_ = &host_;
+  bool head_on_gpu_;
   std::vector<InstructionMarks> marks_;  // Of the instructions on one device.
   std::vector<std::byte> graph_key_;
   StepInputs inputs_;
@@ -79,6 +87,7 @@ class ForwardPass {
   std::vector<LayerState> states_;  // One for each layer.
   std::optional<OutputHead> head_;
   std::optional<ExpertPool> experts_;
+  std::vector<uint32_t> list_starts_;
 };
 
 }  // namespace hearth

@@ -14,9 +14,9 @@ namespace hearth {
 namespace {
 
 // A card that has no room for this may still have room for a plan.
-double try_copy_rate(size_t bytes) {
+double try_rate(double (*measure)(size_t), size_t bytes) {
   try {
-    return bytes < 2 ? 0 : cuda::measure_copy_rate(bytes / 2);
+    return bytes == 0 ? 0 : measure(bytes);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kExhausted) throw;
     return 0;
@@ -43,8 +43,11 @@ class GpuService final : public v1::GpuWorker::Service {
         response->set_name(printable(card.name));
         response->set_free_bytes(card.free_bytes);
         response->set_total_bytes(card.total_bytes);
-        response->set_bytes_per_second(
-            try_copy_rate(std::min(request->probe_bytes(), card.free_bytes / 2)));
+        constexpr size_t kUploadBytes = size_t{4} << 20;  // About an expert.
+        const size_t room = std::min(request->probe_bytes(), card.free_bytes / 2);
+        response->set_bytes_per_second(try_rate(cuda::measure_copy_rate, room / 2));
+        response->set_upload_bytes_per_second(
+            try_rate(cuda::measure_upload_rate, std::min(room, kUploadBytes)));
       } catch (const Error& error) {
         response->set_problem(error.what());
       }

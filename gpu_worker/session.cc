@@ -28,6 +28,7 @@ LinkShape link_shape(const v1::GpuLoadRequest& request, const Model& model) {
           .vocabulary = model.vocabulary,
           .max_slices = request.max_slices(),
           .max_tokens = request.max_tokens(),
+          .cold_tokens = request.cold_tokens(),
           .max_outputs = request.max_outputs(),
           .kv_pages = request.kv_pages(),
           .list_capacities = {request.list_capacities().begin(), request.list_capacities().end()},
@@ -49,13 +50,17 @@ std::unique_ptr<Device> open_gpu(const v1::GpuLoadRequest& request, const Model&
                                  const LinkLayout& layout,
                                  const std::function<void(const std::string&)>& warn) {
   if (request.vram_bytes() == 0) return nullptr;
+  const WorkShape work = WorkShape::of(model, request.own_tokens());
+  const WorkShape link{layout.shape.cold_tokens, work.width,
+                       std::ranges::max(layout.shape.list_capacities)};
   return cuda::open_device({.arena_bytes = request.vram_bytes(),
-                            .work = WorkShape::of(model, request.max_tokens()),
+                            .work = work,
                             .borrow_slot_bytes = request.piece_bytes(),
                             .graphs = !request.no_graph(),
                             .cublas = !switched_off("HEARTH_CUBLAS"),
                             .stream_fences = !switched_off("HEARTH_STREAM_FENCES"),
                             .warn = warn,
+                            .link = link,
                             .marks = 2 * layout.max_instructions()});
 }
 
@@ -93,8 +98,12 @@ ForwardPass GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void
       pool_, request.drop_file_cache() ? TensorReader::Cache::kDrop : TensorReader::Cache::kKeep);
   const StepLimits limits{request.max_tokens(), request.max_outputs(), request.kv_pages(),
                           request.piece_bytes(), static_cast<KvType>(request.kv_type())};
-  const DeviceChoice devices{host_, gpu_.get(), request.first_gpu_layer(), request.head_on_gpu(),
-                             request.pool_bytes()};
+  const DeviceChoice devices{host_,
+                             gpu_.get(),
+                             request.first_gpu_layer(),
+                             request.head_on_gpu(),
+                             request.pool_bytes(),
+                             request.own_tokens()};
   return {model_, request.context(), limits, orders, devices, loader, memory_, layout_};
 }
 

@@ -1,15 +1,19 @@
 #include "gpu_worker/workspace.h"
 
 #include <map>
+#include <utility>
 
 namespace hearth {
 
-Workspace Workspace::on(Device& device, const BufferTable& table) {
+Workspace Workspace::on(Device& device, const BufferTable& table, std::byte* room) {
   static_assert(sizeof(TokenPlace) == 2 * sizeof(uint32_t));
   std::map<BufferId, std::byte*> addresses;
   std::map<BufferId, std::span<std::byte>> staging;
+  size_t scratch_bytes = 0;
   for (const BufferSpec& row : table) {
-    addresses[row.id] = device.allocate_bytes(row.bytes);
+    addresses[row.id] = room != nullptr ? std::exchange(room, room + vram_allocation(row.bytes))
+                                        : device.allocate_bytes(row.bytes);
+    if (row.id == BufferId::kScratch) scratch_bytes = row.bytes;
     if (row.staged) staging[row.id] = device.allocate_staging(row.bytes);
   }
   // A buffer that no layer of this model needs is null.
@@ -32,9 +36,13 @@ Workspace Workspace::on(Device& device, const BufferTable& table) {
           .expert_places = {addresses[kExpertPlaces], staging[kExpertPlaces]},
           .routes = {addresses[kRoutes], staging[kRoutes]},
           .route_weights = {addresses[kRouteWeights], staging[kRouteWeights]},
+          .listed_tokens = {addresses[kListedTokens], staging[kListedTokens]},
+          .listed_weights = {addresses[kListedWeights], staging[kListedWeights]},
           .router_logits = floats(kRouterLogits),
           .shared_weights = floats(kSharedWeights),
-          .missed = reinterpret_cast<uint32_t*>(addresses[kMissed])};
+          .missed = reinterpret_cast<uint32_t*>(addresses[kMissed]),
+          .scratch = addresses[kScratch],
+          .scratch_bytes = scratch_bytes};
 }
 
 }  // namespace hearth

@@ -34,8 +34,8 @@ class StagedArray {
 
 // A step's activations on a device. The addresses never change, so that steps can be replayed.
 struct Workspace {
-  // Allocates the rows of step_buffers().
-  static Workspace on(Device& device, const BufferTable& table);
+  // Allocates the rows of step_buffers(), or given `room`, lays them out there.
+  static Workspace on(Device& device, const BufferTable& table, std::byte* room = nullptr);
 
   StagedArray<float> residual;
   StagedArray<float> rotations;  // Those of AttentionOp, for each of the model's ropes in turn.
@@ -56,9 +56,14 @@ struct Workspace {
   StagedArray<ExpertPlace> expert_places;  // [layers][experts]
   StagedArray<uint32_t> routes;            // [layers][the step's tokens][picks]
   StagedArray<float> route_weights;        // Of the latest layer.
+  StagedArray<uint32_t> listed_tokens;     // The same picks by expert, after kSort.
+  StagedArray<float> listed_weights;
   float* router_logits;
   float* shared_weights;  // Of the shared expert, for each token.
   uint32_t* missed;       // MissesOp::missed, for each CPU worker.
+
+  std::byte* scratch;  // For Device::use_scratch(): null, unless the table has one.
+  size_t scratch_bytes;
 };
 
 }  // namespace hearth

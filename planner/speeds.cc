@@ -90,7 +90,6 @@ double measure_expert_speed(const Model& model, size_t threads, size_t tokens) {
 }
 
 double measure_cpu_speed(const Model& model, size_t threads) {
-  if (model.has_experts()) return measure_expert_speed(model, threads, 1);
   const FfnSpec& ffn = largest_ffn(model);
   const size_t groups = std::clamp<size_t>(kSampleBytes / 4 / PieceLayout(ffn, kGroup, 1).bytes(),
                                            1, ffn.neurons() / kGroup);

@@ -13,6 +13,8 @@ struct Speeds {
   // Of a card's peak bandwidth, and of its rate of copying, that the decode kernels reach.
   static constexpr double kShareOfPeak = 0.7;
   static constexpr double kShareOfCopyRate = 0.8;
+  // Bytes per second over PCIe 3 with 16 lanes, or PCIe 4 with 8.
+  static constexpr double kTypicalLink = 12e9;
 
   double cpu = 0;  // Bytes of weights per second, through the kernels.
   double gpu = 0;
@@ -22,7 +24,7 @@ struct Speeds {
   double host_link_seconds = 40e-6;  // The same between two processes that sleep.
 };
 
-// Times the CPU's kernels on matrices like the model's. Takes about a third of a second.
+// Times the CPU's kernels on matrices like a dense model's. Takes about a third of a second.
 double measure_cpu_speed(const Model& model, size_t threads);
 // The same on experts, each of which gets this many tokens. A byte counts once for each token.
 double measure_expert_speed(const Model& model, size_t threads, size_t tokens);

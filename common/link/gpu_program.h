@@ -12,6 +12,7 @@ enum class GpuOperation : uint32_t {
   kObserve,   // Gives the gateway the FFN's input, then signals.
   kPredict,   // Scores every neuron, for the step's first `tokens`.
   kRoute,     // Picks each token's experts.
+  kSort,      // Lists each expert's tokens on the host, for a long step to run them one by one.
   kPublish,   // Gives `worker` the FFN's input and each token's selection, then signals.
   kHot,       // Adds the share of the hot neurons or experts to the FFN's output.
   kShared,    // Adds that of the shared expert.
@@ -28,6 +29,7 @@ constexpr const char* name_of(GpuOperation operation) {
     case GpuOperation::kObserve: return "Observe";
     case GpuOperation::kPredict: return "Predict";
     case GpuOperation::kRoute: return "Route";
+    case GpuOperation::kSort: return "Sort";
     case GpuOperation::kPublish: return "Publish";
     case GpuOperation::kHot: return "Hot";
     case GpuOperation::kShared: return "Shared";
@@ -53,12 +55,15 @@ struct GpuInstruction {
   // For kBorrow and kPublish. A layer's neurons are numbered hot first, and then worker by worker.
   uint32_t first_neuron;
   uint32_t neurons;
+  // After kSort, kHot and kBorrow are for these experts alone. A kRoute before it names them all.
+  uint32_t first_expert;
+  uint32_t experts;
   Selector selector;
   float threshold;
   uint32_t no_skip;
 };
 
 // Its bytes are part of a graph's key, so it must have no padding.
-static_assert(sizeof(GpuInstruction) == 10 * sizeof(uint32_t) + 4 * sizeof(uint64_t));
+static_assert(sizeof(GpuInstruction) == 12 * sizeof(uint32_t) + 4 * sizeof(uint64_t));
 
 }  // namespace hearth

@@ -31,13 +31,13 @@ LinkLayout::LinkLayout(LinkShape link_shape)
         .mailbox = reserve(sizeof(Mailbox)),
         .commands = reserve(command_capacity * sizeof(CpuCommand)),
         .results = reserve(command_capacity * sizeof(WorkResult)),
-        .input = reserve(shape.max_tokens * shape.width * sizeof(float)),
-        .output = reserve(shape.max_tokens * shape.width * sizeof(float)),
-        .selections = reserve(shape.max_tokens * sizeof(SharedSelection)),
-        .lists = reserve(shape.max_tokens * capacity * sizeof(uint32_t)),
+        .input = reserve(shape.cold_tokens * shape.width * sizeof(float)),
+        .output = reserve(shape.cold_tokens * shape.width * sizeof(float)),
+        .selections = reserve(shape.cold_tokens * sizeof(SharedSelection)),
+        .lists = reserve(shape.cold_tokens * capacity * sizeof(uint32_t)),
         .list_capacity = capacity,
         .command_capacity = command_capacity,
-        .weights = shape.picks > 0 ? reserve(shape.max_tokens * capacity * sizeof(float)) : 0,
+        .weights = shape.picks > 0 ? reserve(shape.cold_tokens * capacity * sizeof(float)) : 0,
         .ring = reserve(kRingSlots * shape.piece_bytes)};
   }
   bytes = round_up(bytes, 1 << 16);  // A GPU's driver registers whole pages.
@@ -50,10 +50,10 @@ ColdChannel::ColdChannel(const SharedMemory& memory, const ColdLayout& layout,
       mailbox(memory.at<Mailbox>(layout.mailbox)),
       commands(memory.array<CpuCommand>(layout.commands, layout.command_capacity)),
       results(memory.array<WorkResult>(layout.results, layout.command_capacity)),
-      input(memory.array<float>(layout.input, shape.max_tokens * width)),
-      output(memory.array<float>(layout.output, shape.max_tokens * width)),
-      selections(memory.array<SharedSelection>(layout.selections, shape.max_tokens)),
-      lists(memory.array<uint32_t>(layout.lists, shape.max_tokens * list_capacity)),
+      input(memory.array<float>(layout.input, shape.cold_tokens * width)),
+      output(memory.array<float>(layout.output, shape.cold_tokens * width)),
+      selections(memory.array<SharedSelection>(layout.selections, shape.cold_tokens)),
+      lists(memory.array<uint32_t>(layout.lists, shape.cold_tokens * list_capacity)),
       weights(memory.array<float>(layout.weights, layout.weights == 0 ? 0 : lists.size())) {}
 
 GpuChannel::GpuChannel(const SharedMemory& memory, const LinkLayout& layout)

@@ -19,9 +19,10 @@ struct LinkShape {
   size_t layers = 0;
   size_t width = 0;
   size_t vocabulary = 0;
-  size_t max_slices = 0;   // Sequences in one step.
-  size_t max_tokens = 0;   // In one step.
-  size_t max_outputs = 0;  // Tokens of one step that get logits.
+  size_t max_slices = 0;            // Sequences in one step.
+  size_t max_tokens = 0;            // In one step.
+  size_t cold_tokens = max_tokens;  // In a step that CPU workers compute, and do not just lend in.
+  size_t max_outputs = 0;           // Tokens of one step that get logits.
   size_t kv_pages = 0;
   std::vector<size_t> list_capacities;  // For each CPU worker, the longest list of a token.
   size_t pieces = 0;                    // That the CPU workers lend in a long step.
@@ -105,7 +106,7 @@ struct LinkLayout {
     return 2 * (shape.layers * cold.size() + shape.pieces + shape.swaps) + 1;
   }
   size_t max_instructions() const {
-    return 1 + shape.layers * (6 + 2 * cold.size()) + shape.pieces;
+    return 1 + shape.layers * (7 + 2 * cold.size()) + shape.pieces;
   }
   size_t observed_values() const {
     return shape.observed ? shape.layers * shape.max_tokens * shape.width : 0;

@@ -76,7 +76,9 @@ void add_routes(BufferTable& table, const Routing& routing, size_t layers, size_
                 {BufferId::kRoutes, layers * picks, true},
                 {BufferId::kRouteWeights, picks, true},
                 {BufferId::kExpertPlaces, layers * routing.experts * sizeof(ExpertPlace), true},
-                {BufferId::kMissed, kMaxCpuWorkers * kWord}});
+                {BufferId::kMissed, kMaxCpuWorkers * kWord},
+                {BufferId::kListedTokens, picks, true},
+                {BufferId::kListedWeights, picks, true}});
 }
 
 }  // namespace
@@ -110,6 +112,12 @@ BufferTable step_buffers(const Model& model, const StepLimits& limits, size_t sc
                layer.mixer);
   }
   if (model.has_experts()) add_routes(table, model.routing(), model.layers.size(), limits.tokens);
+  return table;
+}
+
+BufferTable long_step_buffers(const Model& model, const StepLimits& limits) {
+  BufferTable table = step_buffers(model, limits, 0);
+  table.push_back({BufferId::kScratch, WorkShape::of(model, limits.tokens).scratch_bytes()});
   return table;
 }
 

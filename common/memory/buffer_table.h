@@ -38,6 +38,8 @@ enum class BufferId {
   kRouteWeights,
   kExpertPlaces,
   kMissed,
+  kListedTokens,
+  kListedWeights,
   // A layer's or the output head's.
   kWeights,  // Each tensor has a row with this id.
   kStatePages,
@@ -74,6 +76,8 @@ struct LayerPlan {
 BufferTable device_buffers(const WorkShape& work, size_t piece_bytes);
 // `scored_neurons` is the most that any layer's predictor scores.
 BufferTable step_buffers(const Model& model, const StepLimits& limits, size_t scored_neurons);
+// All that a step of limits.tokens needs, for one that borrows it from the pool of experts.
+BufferTable long_step_buffers(const Model& model, const StepLimits& limits);
 BufferTable layer_buffers(const LayerSpec& layer, const LayerPlan& plan, const StepLimits& limits);
 // The matrices of some neurons, which layer_buffers() includes for the hot ones.
 BufferTable neuron_buffers(const FfnSpec& ffn, size_t neurons, size_t groups);

@@ -81,6 +81,9 @@ inline void add_load_options(CLI::App& app, LoadOptions& options) {
       app, "--expert-cache", options.plan.expert_cache,
       {{"adaptive", ExpertCacheKind::kAdaptive}, {"fixed", ExpertCacheKind::kFixed}},
       "Whether the hot experts follow the text (default: adaptive on CUDA, else fixed)");
+  add_number<size_t>(app, "--stream-from", options.plan.stream_from, 2, kMaxTokens,
+                     "Prompt steps of this many tokens upload their missing experts (default: "
+                     "where that is faster)");
   add_choice<WeightType>(app, "--quant", options.model.source.quant,
                          {{"q8_0", WeightType::kQ8_0}, {"q4_0", WeightType::kQ4_0}},
                          "Quantize float weights at load");

@@ -39,6 +39,7 @@ void fill_slots(Plan& plan) {
   const size_t each_layer = plan.model.routing().experts;
   experts.occupants = rank_experts(plan);
   experts.occupants.resize(plan.split.expert_slots);
+  std::ranges::reverse(experts.occupants);  // Long steps borrow the first slots.
   // In a fixed cache they lie in the file's order, and with no gaps, which would cost RAM on
   // `host`.
   if (!experts.adaptive()) std::ranges::sort(experts.occupants);

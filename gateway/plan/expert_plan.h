@@ -22,6 +22,7 @@ struct ExpertPlan {
   size_t slot_bytes = 0;
   size_t swaps = 0;            // The most that may be under way; 0 for a fixed cache.
   std::string_view why_fixed;  // Where it would have been adaptive. Static text.
+  size_t borrowed_slots = 0;   // The first ones hold the buffers of a step beyond the GPU's own.
 
   // These are filled in by place_experts().
   std::vector<uint32_t> occupants;  // Of each slot.

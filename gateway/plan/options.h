@@ -44,6 +44,9 @@ struct PlanOptions {
   std::optional<size_t> vram_budget;            // By default, what the card can spare.
   std::optional<double> hot_fraction;           // By default, the fastest.
   std::optional<ExpertCacheKind> expert_cache;  // By default, adaptive on CUDA alone.
+  // The fewest tokens of a step that has its missing experts uploaded. By default, where that is
+  // faster.
+  std::optional<size_t> stream_from;
   KvType kv_type = KvType::kF16;
   size_t context = 0;  // Tokens per sequence, or 0 for the default.
   size_t sequences = 1;

@@ -1,6 +1,7 @@
 #include "gateway/plan/plan.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "common/base/log.h"
 #include "common/base/resources.h"
@@ -9,6 +10,7 @@
 #include "common/kernels/layout.h"
 #include "common/memory/state_size.h"
 #include "common/model/damage.h"
+#include "gateway/plan/long_steps.h"
 #include "planner/expert_split.h"
 #include "planner/norm_ranking.h"
 
@@ -47,26 +49,26 @@ EngineLimits choose_limits(const LoadOptions& options, const Model& model, uint6
   return limits;
 }
 
-DeviceSplit split_for_card(const Plan& plan, const SplitPlanner& planner, const Hardware& hardware,
+DeviceSplit split_for_card(const Plan& plan, const SplitPlanner& planner, Hardware& hardware,
                            size_t budget) {
   if (plan.options.plan.hot_fraction)
     return planner.with_fraction(budget, *plan.options.plan.hot_fraction);
   // The CPU could still take a little off the GPU, but not enough to pay for slower prompts.
   if (std::optional<DeviceSplit> whole = planner.whole(budget)) return *std::move(whole);
-  const Speeds speeds{.cpu = hardware.cpu_speed ? *hardware.cpu_speed
-                                                : measure_cpu_side(plan.model, plan.options.launch),
+  if (!hardware.cpu_speed) hardware.cpu_speed = measure_cpu_side(plan.model, plan.options.launch);
+  const Speeds speeds{.cpu = *hardware.cpu_speed,
                       .gpu = hardware.card.value_or(Card::of(find_card(kTypicalCard))).speed};
   return planner.fastest(budget, memory_limits().total, speeds,
                          !plan.options.launch.names_cpu_workers());
 }
 
-DeviceSplit split_for_card(const Plan& plan, const ExpertPlanner& planner,
-                           const Hardware& /*hardware*/, size_t budget) {
+DeviceSplit split_for_card(const Plan& plan, const ExpertPlanner& planner, Hardware& /*hardware*/,
+                           size_t budget) {
   return planner.within(budget, plan.options.plan.hot_fraction);
 }
 
 template <typename Planner>
-DeviceSplit choose_split(const Plan& plan, const Planner& planner, const Hardware& hardware,
+DeviceSplit choose_split(const Plan& plan, const Planner& planner, Hardware& hardware,
                          std::optional<size_t> budget) {
   const LoadOptions& options = plan.options;
   if (options.instruments.fixed_split) return planner.adopt(*options.instruments.fixed_split);
@@ -95,25 +97,26 @@ DeviceSplit choose_split(const Plan& plan, const Planner& planner, const Hardwar
 }
 
 // Fills in the split for the plan's limits. For a dense model, it returns the planner that made it.
-std::optional<SplitPlanner> split_model(Plan& plan, const Hardware& hardware,
-                                        std::optional<size_t> budget) {
+std::unique_ptr<SplitPlanner> split_model(Plan& plan, Hardware& hardware,
+                                          std::optional<size_t> budget) {
   const StepLimits limits = plan.step_limits(hardware);
   if (plan.model.has_experts()) {
     const ExpertPlanner planner(plan.model, limits);
     plan.split = choose_split(plan, planner, hardware, budget);
     choose_expert_cache(plan, planner, hardware);
     plan.ram_bytes = planner.ram_bytes(plan.split);
-    return std::nullopt;
+    return nullptr;
   }
   const ModelOptions& options = plan.options.model;
-  SplitPlanner planner(plan.model, options.profile.get(), options.quality, limits);
-  plan.split = choose_split(plan, planner, hardware, budget);
-  plan.ram_bytes = planner.ram_bytes(plan.split);
+  auto planner =
+      std::make_unique<SplitPlanner>(plan.model, options.profile.get(), options.quality, limits);
+  plan.split = choose_split(plan, *planner, hardware, budget);
+  plan.ram_bytes = planner->ram_bytes(plan.split);
   return planner;
 }
 
 // Fills in the limits too.
-std::optional<SplitPlanner> draft_plan(Plan& plan, const Hardware& hardware) {
+std::unique_ptr<SplitPlanner> draft_plan(Plan& plan, Hardware hardware) {
   const LoadOptions& options = plan.options;
   plan.threads = options.launch.thread_count();
   const std::optional<size_t> budget = usable_vram(options.plan, hardware.card);
@@ -125,7 +128,17 @@ std::optional<SplitPlanner> draft_plan(Plan& plan, const Hardware& hardware) {
   const uint64_t room = hardware.card ? *budget : memory_limits().available;
   plan.limits =
       choose_limits(options, plan.model, (room - std::min(room, plan.model.loaded_bytes())) / 2);
-  std::optional<SplitPlanner> planner = split_model(plan, hardware, budget);
+  const size_t usual_step = plan.own_step_tokens = plan.limits.step_tokens;
+  std::unique_ptr<SplitPlanner> planner = split_model(plan, hardware, budget);
+  const bool needs_head = plan.model.has_experts() && plan.split.head_on_gpu;
+  if (plan.uses_cuda() && plan_long_steps(plan, hardware, *budget))
+    planner = split_model(plan, hardware, budget);
+  // Larger buffers may have pushed a layer or the head off the GPU.
+  if (plan.own_step_tokens > usual_step &&
+      (!suits_long_steps(plan, hardware) || (needs_head && !plan.split.head_on_gpu))) {
+    plan.own_step_tokens = plan.limits.step_tokens = usual_step;
+    planner = split_model(plan, hardware, budget);
+  }
   if (plan.uses_cuda() && hardware.card) plan.card = *hardware.card;
   return planner;
 }
@@ -184,20 +197,23 @@ void check_fits_in_ram(const Plan& plan, const MemoryLimits& memory) {
 }
 
 LinkShape shape_link(const Plan& plan) {
-  LinkShape link{.layers = plan.model.layers.size(),
-                 .width = plan.model.width,
-                 .vocabulary = plan.model.vocabulary,
-                 .max_slices = plan.limits.sequences,
-                 .max_tokens = plan.limits.step_tokens,
-                 .max_outputs = plan.limits.logit_rows,
-                 .kv_pages = plan.limits.kv_pages(),
-                 .pieces = plan.pieces.size(),
-                 .piece_bytes = plan.split.piece_bytes,
-                 .experts = plan.model.routing().experts,
-                 .swaps = plan.experts.swaps,
-                 .slot_bytes = plan.experts.slot_bytes,
-                 .picks = plan.model.routing().picks,
-                 .observed = plan.options.instruments.observe};
+  LinkShape link{
+      .layers = plan.model.layers.size(),
+      .width = plan.model.width,
+      .vocabulary = plan.model.vocabulary,
+      .max_slices = plan.limits.sequences,
+      .max_tokens = plan.limits.step_tokens,
+      .cold_tokens = plan.model.has_experts() ? plan.limits.step_tokens
+                                              : std::min(kStepTokens, plan.limits.step_tokens),
+      .max_outputs = plan.limits.logit_rows,
+      .kv_pages = plan.limits.kv_pages(),
+      .pieces = plan.pieces.size() + (plan.split.piece_bytes > 0 ? plan.experts.cached : 0),
+      .piece_bytes = plan.split.piece_bytes,
+      .experts = plan.model.routing().experts,
+      .swaps = plan.experts.swaps,
+      .slot_bytes = plan.experts.slot_bytes,
+      .picks = plan.model.routing().picks,
+      .observed = plan.options.instruments.observe};
   link.list_capacities.resize(plan.cpu_shares.size(), link.picks);
   for (const Placement::Layer& layer : plan.placement.layers) {
     for (size_t worker = 0; worker < layer.cold.size(); ++worker) {
@@ -234,7 +250,7 @@ bool Plan::gives_work(size_t layer, size_t worker) const {
 
 ColdLoad Plan::cold_load(size_t worker) const {
   ColdLoad load{.threads = options.launch.cpu_assignment(worker).threads,
-                .max_tokens = link.max_tokens,
+                .max_tokens = link.cold_tokens,
                 .drop_file_cache = drop_file_cache};
   load.layers.resize(model.layers.size());
   for (const auto& [i, spec] : expert_layers(model)) {
@@ -250,9 +266,13 @@ ColdLoad Plan::cold_load(size_t worker) const {
 }
 
 StepLimits Plan::step_limits(const Hardware& hardware) const {
-  const bool can_borrow = !model.has_experts() && std::ranges::count(hardware.lend, true) > 0;
-  return {limits.step_tokens, limits.logit_rows, limits.kv_pages(),
-          can_borrow ? piece_bytes(model) : 0, options.plan.kv_type};
+  size_t piece = 0;
+  if (model.has_experts()) {
+    if (hardware.all_lend() && stream_from != SIZE_MAX) piece = slot_bytes(model);
+  } else if (std::ranges::count(hardware.lend, true) > 0) {
+    piece = piece_bytes(model);
+  }
+  return {own_step_tokens, limits.logit_rows, limits.kv_pages(), piece, options.plan.kv_type};
 }
 
 std::string Plan::summary() const {
@@ -285,10 +305,11 @@ std::optional<size_t> usable_vram(const PlanOptions& options, const std::optiona
   return std::min(options.vram_budget.value_or(usable), usable);
 }
 
-double measure_cpu_side(const Model& model, const LaunchOptions& options) {
+double measure_cpu_side(const Model& model, const LaunchOptions& options, size_t tokens) {
   const CpuAssignment side = options.cpu_side();
   const CpuBinding binding(side.cpus);
-  return measure_cpu_speed(model, side.threads);
+  return model.has_experts() ? measure_expert_speed(model, side.threads, tokens)
+                             : measure_cpu_speed(model, side.threads);
 }
 
 Plan outline_plan(LoadOptions options, Model model, const Hardware& hardware) {
@@ -299,7 +320,7 @@ Plan outline_plan(LoadOptions options, Model model, const Hardware& hardware) {
 
 Plan make_plan(LoadOptions options, Model model, const Hardware& hardware) {
   Plan plan{.options = std::move(options), .model = std::move(model)};
-  const std::optional<SplitPlanner> planner = draft_plan(plan, hardware);
+  const std::unique_ptr<SplitPlanner> planner = draft_plan(plan, hardware);
   const MemoryLimits memory = memory_limits();
   check_fits_in_ram(plan, memory);
   check_downloads(plan.model);

@@ -20,7 +20,8 @@ struct Card {
   std::string name;
   size_t free_bytes = 0;
   size_t total_bytes = 0;
-  double speed = 0;  // Bytes of weights per second, in the kernels.
+  double speed = 0;                          // Bytes of weights per second, in the kernels.
+  double link_speed = Speeds::kTypicalLink;  // Of uploads.
 
   static Card of(const KnownCard& known);
 };
@@ -42,6 +43,10 @@ struct Plan {
   size_t threads = 1;
   std::vector<double> cpu_shares;  // Of the cold neurons, for each CPU worker.
   EngineLimits limits;
+  size_t own_step_tokens =
+      0;  // That the GPU has buffers for; a longer step borrows experts' slots.
+  // A prompt step of this many tokens has the cold weights uploaded, if any are lent.
+  size_t stream_from = kShortStepTokens + 1;
   Card card;  // Nameless if everything runs on `host`.
   DeviceSplit split;
   size_t ram_bytes = 0;  // For the weights, predictors and KV cache that are not on the GPU.
@@ -57,6 +62,9 @@ struct Plan {
   size_t hot_neurons() const;
   size_t cold_neurons() const { return model.neurons() - hot_neurons(); }
 
+  bool streams(StepKind kind, size_t tokens) const {
+    return split.piece_bytes > 0 && kind == StepKind::kPrompt && tokens >= stream_from;
+  }
   // One per layer, or none for `exact`.
   std::span<const LayerChoice> choices() const;
 
@@ -73,8 +81,9 @@ struct Plan {
 // What may be used of the card, or with none, options.vram_budget.
 std::optional<size_t> usable_vram(const PlanOptions& options, const std::optional<Card>& card);
 
-// Speeds::cpu, on the cores and threads that the options give the CPU workers.
-double measure_cpu_side(const Model& model, const LaunchOptions& options);
+// Speeds::cpu, on the cores and threads that the options give the CPU workers. `tokens` is for
+// measure_expert_speed().
+double measure_cpu_side(const Model& model, const LaunchOptions& options, size_t tokens = 1);
 
 // The plan up to its split, from the model's header alone.
 Plan outline_plan(LoadOptions options, Model model, const Hardware& hardware);

@@ -21,9 +21,12 @@ ExpertTraffic::ExpertTraffic(const SharedMemory& memory, const LinkLayout& layou
   std::ranges::copy(places_, gpu_.expert_places.begin());
 }
 
-std::span<const ExpertTraffic::Lending> ExpertTraffic::begin_step() {
+std::span<const ExpertTraffic::Lending> ExpertTraffic::begin_step(const Step& step) {
   land_swaps();
   lendings_.clear();
+  const bool borrows_slots = step.tokens() > plan_.own_step_tokens;
+  if (borrows_slots) vacate_borrowed_slots();
+  if (borrows_slots || plan_.streams(step.kind, step.tokens())) return {};
   const size_t free_blocks = std::ranges::count_if(under_way_, std::logical_not());
   for (const ExpertCache::Swap& swap : cache_.choose(std::min(allowance_, free_blocks)))
     start_swap(swap);
@@ -34,10 +37,30 @@ void ExpertTraffic::land_swaps() {
   for (size_t block = 0; block < under_way_.size(); ++block) {
     std::optional<ExpertCache::Swap>& swap = under_way_[block];
     if (!swap || !fence(layout_.swap_landed(block)).is_set()) continue;
-    set_start(swap->expert, swap->slot * layout_.shape.slot_bytes / ExpertPlace::kUnit);
+    if (swap->expert != ExpertCache::kNone)
+      set_start(swap->expert, swap->slot * layout_.shape.slot_bytes / ExpertPlace::kUnit);
     cache_.settle(swap->slot);
     swap.reset();
   }
+}
+
+// The GPU worker lets the swaps that are under way end, and then overwrites them.
+void ExpertTraffic::vacate_borrowed_slots() {
+  const size_t slots = plan_.experts.borrowed_slots;
+  for (uint32_t slot = 0; slot < slots; ++slot) {
+    if (const uint32_t expert = cache_.vacate(slot); expert != ExpertCache::kNone)
+      set_start(expert, ExpertPlace::kCold);
+  }
+  for (std::optional<ExpertCache::Swap>& swap : under_way_) {
+    if (swap && swap->slot < slots) swap->expert = ExpertCache::kNone;
+  }
+}
+
+size_t ExpertTraffic::count_streamed() const {
+  std::vector<bool> streamed(places_.size());
+  for (const uint32_t expert : picks_) streamed[expert] = !places_[expert].hot();
+  return std::count(streamed.begin() + plan_.split.first_gpu_layer * layout_.shape.experts,
+                    streamed.end(), true);
 }
 
 void ExpertTraffic::start_swap(const ExpertCache::Swap& swap) {
@@ -86,6 +109,7 @@ ExpertCounts ExpertTraffic::end_step(const Step& step) {
       counts.hits += places_[picks_.back()].hot() ? 1 : 0;
     }
   }
+  if (plan_.streams(step.kind, tokens)) counts.uploads = count_streamed();
   if (plan_.experts.keeps_usage) usage_.add(picks_, tokens);
   size_t longest = 0;
   for (const Slice& slice : step.slices) longest = std::max(longest, slice.tokens.size());

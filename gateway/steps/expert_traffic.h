@@ -25,16 +25,21 @@ class ExpertTraffic {
 
   // After the step's header. The result must end the CPU workers' commands, and lasts until the
   // next call.
-  std::span<const Lending> begin_step();
+  std::span<const Lending> begin_step(const Step& step);
   // When the GPU worker has ended the step, and perhaps the CPU workers have not.
   void note_gpu_done();
   // Once every worker is done.
   ExpertCounts end_step(const Step& step);
 
+  ExpertPlace place(size_t layer, size_t expert) const {
+    return places_[layer * layout_.shape.experts + expert];
+  }
   void save_usage() { usage_.save(); }
 
  private:
   void land_swaps();
+  void vacate_borrowed_slots();
+  size_t count_streamed() const;
   void start_swap(const ExpertCache::Swap& swap);
   void set_start(uint32_t expert, uint32_t start) {
     gpu_.expert_places[expert].start = places_[expert].start = start;

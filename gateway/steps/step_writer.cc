@@ -41,13 +41,13 @@ void StepWriter::write(const Step& step, bool timed) {
   gpu_.mailbox.command_count = 0;
   for (ColdChannel& cold : cold_) cold.mailbox.command_count = 0;
   for (std::vector<size_t>& pieces : lent_) pieces.clear();
-  // Uploading the cold neurons pays only when many tokens use them.
-  const bool borrows = step.kind == StepKind::kPrompt && tokens_ > kShortStepTokens;
+  const bool borrows = plan_.streams(step.kind, tokens_);
+  lent_experts_ = 0;
   next_piece_ = borrows ? 0 : plan_.pieces.size();
   clear_fences(layout_.fences, borrows ? layout_.inputs_observed() : layout_.piece_ready(0));
   clear_fences(layout_.inputs_observed(), layout_.swap_lent(0));
   const auto lendings =
-      experts_ ? experts_->begin_step() : std::span<const ExpertTraffic::Lending>();
+      experts_ ? experts_->begin_step(step) : std::span<const ExpertTraffic::Lending>();
 
   for (uint32_t layer = 0; layer < layout_.shape.layers; ++layer) {
     choice_ = sparse_tokens_ > 0 ? step.choices[layer] : LayerChoice();
@@ -139,16 +139,25 @@ void StepWriter::write_feed_forward(const Step& step, uint32_t layer, const FfnS
              {.operation = CpuOperation::kCold, .layer = layer, .wait = input, .signal = output});
   });
   if (!neurons.hot.empty()) add_gpu({.operation = GpuOperation::kHot, .layer = layer});
-  for (size_t index = first_piece; index < next_piece_; ++index) write_lending(index);
+  for (size_t index = first_piece; index < next_piece_; ++index) write_piece(index);
   for_each_computing_worker([&](uint16_t worker, uint64_t /*input*/, uint64_t output) {
     add_gpu({.operation = GpuOperation::kMerge, .layer = layer, .worker = worker, .wait = output});
   });
 }
 
-void StepWriter::write_feed_forward(const Step& /*step*/, uint32_t layer, const ExpertsSpec& spec) {
-  add_gpu({.operation = GpuOperation::kRoute, .layer = layer});
+void StepWriter::write_feed_forward(const Step& step, uint32_t layer, const ExpertsSpec& spec) {
+  const Routing& routing = spec.router.routing;
+  const bool on_cuda = layer >= plan_.split.first_gpu_layer;
+  const bool streams = on_cuda && plan_.streams(step.kind, tokens_);
+  // With enough tokens for each expert, matrix products repay a wait for the routes.
+  const bool by_expert =
+      streams || (on_cuda && step.kind == StepKind::kPrompt &&
+                  size_t{tokens_} * routing.picks > kShortStepTokens * routing.experts);
+  add_gpu({.operation = GpuOperation::kRoute,
+           .layer = layer,
+           .experts = by_expert ? routing.experts : 0});
   for (uint32_t worker = 0; worker < cold_.size(); ++worker) {
-    if (!plan_.gives_work(layer, worker)) continue;
+    if (streams || !plan_.gives_work(layer, worker)) continue;
     const uint64_t input = layout_.input_ready(layer, worker);
     const uint64_t output = layout_.output_ready(layer, worker);
     // A recording tells its steps apart by counting their commands, so none may be cancelled.
@@ -164,12 +173,14 @@ void StepWriter::write_feed_forward(const Step& /*step*/, uint32_t layer, const 
                       .wait = input,
                       .signal = output});
   }
-  if (plan_.split.expert_slots > 0 && layer >= plan_.experts.first_cached_layer) {
+  if (by_expert) {
+    write_by_expert(layer, streams);
+  } else if (plan_.split.expert_slots > 0 && layer >= plan_.experts.first_cached_layer) {
     add_gpu({.operation = GpuOperation::kHot, .layer = layer});
   }
   if (spec.shared) add_gpu({.operation = GpuOperation::kShared, .layer = layer});
   for (uint32_t worker = 0; worker < cold_.size(); ++worker) {
-    if (!plan_.gives_work(layer, worker)) continue;
+    if (streams || !plan_.gives_work(layer, worker)) continue;
     add_gpu({.operation = GpuOperation::kMerge,
              .layer = layer,
              .worker = worker,
@@ -177,30 +188,59 @@ void StepWriter::write_feed_forward(const Step& /*step*/, uint32_t layer, const 
   }
 }
 
-void StepWriter::write_lending(size_t index) {
+// Hot and borrowed experts take turns, so that uploads hide behind the compute. In this order the
+// sum's bits do not depend on which are hot.
+void StepWriter::write_by_expert(uint32_t layer, bool streams) {
+  add_gpu({.operation = GpuOperation::kSort, .layer = layer});
+  const auto count = static_cast<uint32_t>(layout_.shape.experts);
+  const auto is_borrowed = [&](uint32_t expert) {
+    return streams && !experts_->place(layer, expert).hot();
+  };
+  for (uint32_t first = 0, end = 1; first < count; first = end++) {
+    if (is_borrowed(first)) {
+      const ExpertPlace place = experts_->place(layer, first);
+      write_lending(lent_experts_++,
+                    {.operation = CpuOperation::kLend,
+                     .flags = CpuCommand::kExperts,
+                     .expert = place.position},
+                    {.layer = layer, .worker = place.worker, .first_expert = first, .experts = 1});
+      continue;
+    }
+    while (end < count && !is_borrowed(end)) ++end;
+    add_gpu({.operation = GpuOperation::kHot,
+             .layer = layer,
+             .first_expert = first,
+             .experts = end - first});
+  }
+}
+
+void StepWriter::write_piece(size_t index) {
   const Piece& piece = plan_.pieces[index];
-  std::vector<size_t>& earlier = lent_[piece.worker];
-  const size_t slot = earlier.size() % kRingSlots;
-  const uint64_t block = layout_.cold[piece.worker].ring + slot * layout_.shape.piece_bytes;
-  const uint64_t slot_is_free =
+  write_lending(index,
+                {.operation = CpuOperation::kLend,
+                 .first_group = piece.first_group,
+                 .groups = piece.groups,
+                 .neurons = piece.neurons},
+                {.layer = piece.layer,
+                 .worker = piece.worker,
+                 .groups = piece.groups,
+                 .first_neuron = first_neuron(piece.layer, piece.worker) + piece.first_neuron,
+                 .neurons = piece.neurons});
+}
+
+// It adds what takes the weights through the worker's ring.
+void StepWriter::write_lending(size_t index, CpuCommand lend, GpuInstruction borrow) {
+  std::vector<size_t>& earlier = lent_[borrow.worker];
+  lend.layer = borrow.layer;
+  lend.wait =
       earlier.size() < kRingSlots ? 0 : layout_.piece_taken(earlier.end()[-int{kRingSlots}]);
-  add_cold(piece.worker, {.operation = CpuOperation::kLend,
-                          .layer = piece.layer,
-                          .wait = slot_is_free,
-                          .signal = layout_.piece_ready(index),
-                          .piece = block,
-                          .first_group = piece.first_group,
-                          .groups = piece.groups,
-                          .neurons = piece.neurons});
-  add_gpu({.operation = GpuOperation::kBorrow,
-           .layer = piece.layer,
-           .worker = piece.worker,
-           .wait = layout_.piece_ready(index),
-           .signal = layout_.piece_taken(index),
-           .piece = block,
-           .groups = piece.groups,
-           .first_neuron = first_neuron(piece.layer, piece.worker) + piece.first_neuron,
-           .neurons = piece.neurons});
+  lend.piece = borrow.piece =
+      layout_.cold[borrow.worker].ring + earlier.size() % kRingSlots * layout_.shape.piece_bytes;
+  lend.signal = borrow.wait = layout_.piece_ready(index);
+  borrow.operation = GpuOperation::kBorrow;
+  borrow.signal = layout_.piece_taken(index);
+  add_cold(borrow.worker, lend);
+  add_gpu(borrow);
   earlier.push_back(index);
 }
 

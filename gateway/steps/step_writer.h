@@ -33,7 +33,9 @@ class StepWriter {
   void clear_fences(uint64_t first, uint64_t end) const;
   void write_feed_forward(const Step& step, uint32_t layer, const FfnSpec& ffn);
   void write_feed_forward(const Step& step, uint32_t layer, const ExpertsSpec& spec);
-  void write_lending(size_t index);
+  void write_by_expert(uint32_t layer, bool streams);
+  void write_piece(size_t index);
+  void write_lending(size_t index, CpuCommand lend, GpuInstruction borrow);
   uint32_t first_neuron(uint32_t layer, size_t worker) const;
   void add_gpu(GpuInstruction instruction);
   void add_cold(size_t worker, CpuCommand command);
@@ -44,7 +46,8 @@ class StepWriter {
   GpuChannel gpu_;
   std::vector<ColdChannel> cold_;
   std::optional<ExpertTraffic> experts_;
-  size_t next_piece_ = 0;
+  size_t next_piece_ = 0;  // Of the plan's.
+  size_t lent_experts_ = 0;
   size_t outputs_ = 0;
   uint32_t tokens_ = 0;
   uint32_t sparse_tokens_ = 0;  // Up to the last that is sparse.

@@ -10,8 +10,11 @@ Engine::Options for_plan(Engine::Options options, const Plan& plan) {
   options.limits = plan.limits;
   options.policy.sparse_prompts = plan.options.model.sparse_prompt;
   // On a CPU a step's time grows with its tokens. On a GPU much of it goes to uploading cold
-  // neurons, however few the tokens.
-  if (!plan.uses_cuda()) options.policy.prompt_tokens_beside_decoding = 64;
+  // weights, however few the tokens, but the longest steps would still stall answers for seconds.
+  options.policy.prompt_tokens_beside_decoding =
+      !plan.uses_cuda()
+          ? 64
+          : std::max<size_t>(512, plan.stream_from == SIZE_MAX ? 0 : plan.stream_from);
   options.choices.assign(plan.choices().begin(), plan.choices().end());
   return options;
 }

@@ -177,9 +177,11 @@ WorkerClient::CardAnswer WorkerClient::open_card(size_t probe_bytes) {
   const double speed = card.bytes_per_second() > 0
                            ? card.bytes_per_second() * Speeds::kShareOfCopyRate
                            : Card::of(find_card(kTypicalCard)).speed;
+  const double link_speed =
+      card.upload_bytes_per_second() > 0 ? card.upload_bytes_per_second() : Speeds::kTypicalLink;
   return {card.driver_present(),
           card.problem(),
-          {card.name(), card.free_bytes(), card.total_bytes(), speed}};
+          {card.name(), card.free_bytes(), card.total_bytes(), speed, link_speed}};
 }
 
 void WorkerClient::diagnose(bool with_cuda, size_t threads, Report report) {
@@ -218,6 +220,8 @@ void WorkerClient::load_gpu(const Plan& plan, FunctionRef<void()> progress) {
   request.set_drop_file_cache(plan.drop_file_cache);
   request.set_max_slices(plan.link.max_slices);
   request.set_max_tokens(plan.link.max_tokens);
+  request.set_cold_tokens(plan.link.cold_tokens);
+  request.set_own_tokens(plan.own_step_tokens);
   request.set_max_outputs(plan.link.max_outputs);
   request.set_context(plan.limits.context);
   request.set_kv_type(static_cast<uint32_t>(plan.options.plan.kv_type));

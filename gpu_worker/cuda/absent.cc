@@ -18,6 +18,7 @@ bool driver_present() { return access("/dev/nvidiactl", F_OK) == 0; }
 CardInfo open_card() { refuse(); }
 std::unique_ptr<Device> open_device(const DeviceOptions& /*options*/) { refuse(); }
 double measure_copy_rate(size_t /*bytes*/) { refuse(); }
+double measure_upload_rate(size_t /*bytes*/) { refuse(); }
 void shut_down() {}
 
 }  // namespace hearth::cuda

@@ -14,6 +14,21 @@ int driver_version() {
   return cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;
 }
 
+// Bytes per second, in the best of a few passes.
+double time_copies(std::byte* target, const std::byte* source, size_t bytes, cudaMemcpyKind kind,
+                   cudaStream_t stream) {
+  constexpr int kCopies = 16;
+  double best = 0;
+  for (int pass = 0; pass < 4; ++pass) {
+    const Stopwatch watch;
+    for (int i = 0; i < kCopies; ++i)
+      check(cudaMemcpyAsync(target, source, bytes, kind, stream), "time a copy");
+    check(cudaStreamSynchronize(stream), "time a copy");
+    best = std::max(best, kCopies * static_cast<double>(bytes) / watch.seconds());
+  }
+  return best;
+}
+
 }  // namespace
 
 bool driver_present() { return driver_version() > 0; }
@@ -50,22 +65,18 @@ CardInfo open_card() {
 }
 
 double measure_copy_rate(size_t bytes) {
-  constexpr int kCopies = 16;
   const Stream stream = make_stream();
   const DeviceBytes buffer = allocate_device(2 * bytes);
   check(cudaMemsetAsync(buffer.get(), 1, 2 * bytes, stream.get()), "fill VRAM");
-  double best = 0;
-  for (int pass = 0; pass < 4; ++pass) {
-    const Stopwatch watch;
-    for (int i = 0; i < kCopies; ++i) {
-      check(cudaMemcpyAsync(buffer.get() + bytes, buffer.get(), bytes, cudaMemcpyDeviceToDevice,
-                            stream.get()),
-            "copy within VRAM");
-    }
-    check(cudaStreamSynchronize(stream.get()), "copy within VRAM");
-    best = std::max(best, 2.0 * kCopies * static_cast<double>(bytes) / watch.seconds());
-  }
-  return best;
+  return 2 * time_copies(buffer.get() + bytes, buffer.get(), bytes, cudaMemcpyDeviceToDevice,
+                         stream.get());
+}
+
+double measure_upload_rate(size_t bytes) {
+  const Stream stream = make_stream();
+  const DeviceBytes target = allocate_device(bytes);
+  const PinnedBytes source = allocate_pinned(bytes);
+  return time_copies(target.get(), source.get(), bytes, cudaMemcpyHostToDevice, stream.get());
 }
 
 void shut_down() { cudaDeviceReset(); }

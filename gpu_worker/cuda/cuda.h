@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "common/memory/work_shape.h"
@@ -35,7 +36,8 @@ struct DeviceOptions {
   bool stream_fences = true;  // Where they work.
   // Told when the device has to take a slower way than these ask for.
   std::function<void(const std::string&)> warn = [](const std::string& /*text*/) {};
-  size_t marks = 16;  // The most between two calls of synchronize().
+  std::optional<WorkShape> link;  // What publish() and merge() move at most, if that is not `work`.
+  size_t marks = 16;              // The most between two calls of synchronize().
 };
 
 // After open_card(). Throws kExhausted if the card has no room for the arena.
@@ -43,6 +45,9 @@ std::unique_ptr<Device> open_device(const DeviceOptions& options);
 
 // Bytes per second, read and written together, of copies between two buffers of this size in VRAM.
 double measure_copy_rate(size_t bytes);
+
+// The same of uploads from pinned memory.
+double measure_upload_rate(size_t bytes);
 
 // For the end of the process, with no work queued: lets a profiler collect its records.
 void shut_down();

@@ -82,7 +82,7 @@ class CudaDevice final : public Device {
       options_.warn(fmt::format("{}; using slower fences, through the host", error.what()));
     }
     if (fences_ != nullptr) return;
-    fences_ = make_host_fences(options_.work, options_.borrow_slot_bytes);
+    fences_ = make_host_fences(options_.link.value_or(options_.work), options_.borrow_slot_bytes);
   }
 
   void upload(std::span<const std::byte> staged, void* target) override {

@@ -1,5 +1,8 @@
 #include "gpu_worker/layers/experts.h"
 
+#include <algorithm>
+#include <numeric>
+
 namespace hearth {
 namespace {
 
@@ -22,11 +25,11 @@ Experts::Experts(const ExpertsSpec& spec, const WeightSource& source)
 void Experts::queue(const StepContext& step, const GpuInstruction& instruction, float* sums) const {
   const Workspace& space = step.space;
   switch (instruction.operation) {
-    case GpuOperation::kRoute: return route(step, instruction.layer);
+    case GpuOperation::kRoute: return route(step, instruction);
+    case GpuOperation::kSort: return sort(step, instruction.layer);
+    case GpuOperation::kBorrow: return borrow(step, instruction, sums);
     case GpuOperation::kPublish: return publish(step, instruction);
-    case GpuOperation::kHot:
-      return step.device.run_hits(
-          {shape_, step.expert_pool, routes_of(step, instruction.layer), space.normed, sums});
+    case GpuOperation::kHot: return run_hits(step, instruction, sums);
     case GpuOperation::kShared:
       return step.device.run_expert(
           {.expert = shared_,
@@ -51,7 +54,8 @@ Routes Experts::routes_of(const StepContext& step, size_t layer) const {
           step.space.expert_places.address() + layer * routing_.experts};
 }
 
-void Experts::route(const StepContext& step, size_t layer) const {
+void Experts::route(const StepContext& step, const GpuInstruction& instruction) const {
+  const size_t first = first_route(step, instruction.layer);
   const Workspace& space = step.space;
   const bool gated = shared_gate_.rows > 0;
   step.device.multiply(
@@ -61,8 +65,68 @@ void Experts::route(const StepContext& step, size_t layer) const {
        .products = {{{router_, space.router_logits}, {shared_gate_, space.shared_weights}}},
        .precise = true});
   step.device.route({routing_, space.router_logits, selection_bias_, step.tokens(),
-                     space.routes.address() + first_route(step, layer),
-                     space.route_weights.address(), gated ? space.shared_weights : nullptr});
+                     space.routes.address() + first, space.route_weights.address(),
+                     gated ? space.shared_weights : nullptr});
+  if (instruction.experts == 0) return;
+  space.routes.download(step.device, step.tokens() * routing_.picks, first);
+  space.route_weights.download(step.device, step.tokens() * routing_.picks);
+}
+
+// The forward pass has waited for those downloads.
+void Experts::sort(const StepContext& step, size_t layer) const {
+  const Workspace& space = step.space;
+  const auto experts =
+      space.routes.staged().subspan(first_route(step, layer), step.tokens() * routing_.picks);
+  std::vector<uint32_t>& starts = step.list_starts;
+  starts.assign(routing_.experts + 1, 0);
+  for (const uint32_t expert : experts) ++starts.at(expert);
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  for (size_t pick = experts.size(); pick-- > 0;) {
+    const size_t place = --starts[experts[pick]];
+    space.listed_tokens.staged()[place] = pick / routing_.picks;
+    space.listed_weights.staged()[place] = space.route_weights.staged()[pick];
+  }
+  space.listed_tokens.upload(step.device, experts.size());
+  space.listed_weights.upload(step.device, experts.size());
+}
+
+void Experts::run_listed(const StepContext& step, size_t expert, const std::byte* block,
+                         float* sums) const {
+  const size_t first = step.list_starts.at(expert);
+  const size_t tokens = step.list_starts.at(expert + 1) - first;
+  if (tokens == 0) return;
+  step.device.run_expert({shape_.at(block), step.space.normed,
+                          step.space.listed_tokens.address() + first,
+                          step.space.listed_weights.address() + first, tokens, sums});
+}
+
+void Experts::run_hits(const StepContext& step, const GpuInstruction& instruction,
+                       float* sums) const {
+  if (instruction.experts == 0) {
+    return step.device.run_hits(
+        {shape_, step.expert_pool, routes_of(step, instruction.layer), step.space.normed, sums});
+  }
+  const size_t end = std::min(instruction.first_expert + instruction.experts, routing_.experts);
+  for (size_t expert = instruction.first_expert; expert < end; ++expert) {
+    const ExpertPlace place =
+        step.expert_places[size_t{instruction.layer} * routing_.experts + expert];
+    if (place.hot()) run_listed(step, expert, step.expert_pool + place.offset(), sums);
+  }
+}
+
+void Experts::borrow(const StepContext& step, const GpuInstruction& instruction,
+                     float* sums) const {
+  const size_t expert = instruction.first_expert;
+  auto& ready = step.memory.at<Fence>(instruction.wait);
+  auto& taken = step.memory.at<Fence>(instruction.signal);
+  // This cancels the CPU worker's Lend. Its later ones still wait their turn behind it.
+  if (step.list_starts.at(expert) == step.list_starts.at(expert + 1)) {
+    ready.signal();
+    return taken.signal();
+  }
+  step.device.borrow(
+      {step.memory.array<std::byte>(instruction.piece, shape_.bytes()), ready, taken},
+      [&](const std::byte* copy) { run_listed(step, expert, copy, sums); });
 }
 
 void Experts::publish(const StepContext& step, const GpuInstruction& instruction) const {

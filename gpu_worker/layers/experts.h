@@ -21,7 +21,12 @@ class Experts {
     return layer * step.tokens() * routing_.picks;
   }
   Routes routes_of(const StepContext& step, size_t layer) const;
-  void route(const StepContext& step, size_t layer) const;
+  void route(const StepContext& step, const GpuInstruction& instruction) const;
+  void sort(const StepContext& step, size_t layer) const;
+  void run_listed(const StepContext& step, size_t expert, const std::byte* block,
+                  float* sums) const;
+  void run_hits(const StepContext& step, const GpuInstruction& instruction, float* sums) const;
+  void borrow(const StepContext& step, const GpuInstruction& instruction, float* sums) const;
   void publish(const StepContext& step, const GpuInstruction& instruction) const;
 
   Routing routing_;

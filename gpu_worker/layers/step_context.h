@@ -16,6 +16,8 @@ struct StepContext {
   const SharedMemory& memory;
   std::span<const ColdChannel> cpu_workers;
   const std::byte* expert_pool;
+  std::span<const ExpertPlace> expert_places;  // The host's copy.
+  std::vector<uint32_t>& list_starts;  // From kSort: where each expert's tokens start, and the end.
 
   size_t tokens() const { return inputs.tokens(); }
   float* residual() const { return space.residual.address(); }

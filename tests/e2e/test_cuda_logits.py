@@ -118,6 +118,14 @@ def test_long_steps_borrow_the_cold_neurons_for_cublas(case, simulator):
     assert counters["gemms"] > 7 * LAYERS
 
 
+def test_spare_vram_makes_steps_longer(tmp_path, simulator):
+    model = random_model(Config(layers=1, width=32, neurons=64, heads=2, head_width=16))
+    path, tokens = write_gguf(tmp_path / "narrow.gguf", model), random_tokens(541)
+    steps = [[{"sequence": 0, "tokens": tokens[:540], "outputs": 2}], *chunked(tokens[540:], 1)]
+    actual = hearth_logits(path, steps, hot_fraction=0.5, **simulator.job | {"context": 576})
+    assert mean_kl(reference_logits(model, tokens)[-3:], actual) < FLOAT_KL_BOUND
+
+
 @pytest.mark.parametrize("options", [(), ("--hot-fraction", 0.4, "--kv-type", "q8")])
 def test_the_worker_allocates_the_planners_total(case, simulator, monkeypatch, options):
     monkeypatch.setenv("HEARTH_LOG", "debug")

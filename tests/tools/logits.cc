@@ -4,13 +4,13 @@
 //   model, steps                  required
 //   quant, kv_type, hot_fraction, transport, threads, context, cpu_workers, gpu_worker, no_skip
 //   device, vram_budget, no_graph  as on hearth's command line, but by default `host`, and in bytes
-//   expert_cache                  as there too
+//   expert_cache, stream_from     as there too
 //   profile, quality              a profile's path, and by default `balanced` with one
 //
 // A step is a list of slices {"sequence": n, "tokens": [...], "outputs": k}: the sequence's next
-// tokens, of which the last k get logits. A step holds up to 512 tokens and 32 outputs. With
-// "sparse": true, a slice selects neurons as decoding does. A step is run as decoding if each of
-// its tokens gets logits.
+// tokens, of which the last k get logits. A step holds as many tokens as the plan allows, and 32
+// outputs. With "sparse": true, a slice selects neurons as decoding does. A step is run as decoding
+// if each of its tokens gets logits.
 
 #include <unistd.h>
 
@@ -40,6 +40,7 @@ LoadOptions read_options(const Json& job) {
     options.plan.expert_cache =
         job["expert_cache"] == "fixed" ? ExpertCacheKind::kFixed : ExpertCacheKind::kAdaptive;
   }
+  if (job.contains("stream_from")) options.plan.stream_from = job["stream_from"].get<size_t>();
   if (job.value("transport", "shm") == "grpc") options.launch.transport = Transport::kGrpc;
   if (job.value("kv_type", "f16") == "q8") options.plan.kv_type = KvType::kQ8;
   if (job.contains("quant")) {
