@@ -35,12 +35,6 @@ void check_answer(size_t layer, const FfnJob& job) {
   }
 }
 
-bool has_experts(const CpuCommand& command) { return (command.flags & CpuCommand::kExperts) != 0; }
-
-bool lends_expert(const CpuCommand& command) {
-  return command.operation == CpuOperation::kLend && has_experts(command);
-}
-
 std::span<std::byte> room_of(const SharedMemory& memory, const CpuCommand& command) {
   return memory.array<std::byte>(command.piece, memory.bytes().size() - command.piece);
 }
@@ -59,9 +53,7 @@ class Wakefulness {
 }  // namespace
 
 void ColdServer::run_step(std::span<const CpuCommand> commands, const std::stop_token& stop) {
-  size_t in_turn = commands.size();
-  while (in_turn > 0 && lends_expert(commands[in_turn - 1]) && commands[in_turn - 1].wait == 0)
-    --in_turn;
+  const size_t in_turn = commands_in_turn(commands);
   next_lend_ = in_turn;
   lent_bytes_ = 0;
   std::optional<Wakefulness> wakefulness;
@@ -84,11 +76,11 @@ void ColdServer::run_step(std::span<const CpuCommand> commands, const std::stop_
 }
 
 void ColdServer::answer(size_t index, const CpuCommand& command) {
-  if (has_experts(command) && memory_.at<Fence>(command.signal).is_set()) {
+  if (command.has_experts() && memory_.at<Fence>(command.signal).is_set()) {
     channel_.results[index] = {.started_ns = monotonic_ns()};
     if (index == next_lend_) lent_bytes_ = 0;
     channel_.mailbox.note_progress();
-  } else if (lends_expert(command)) {
+  } else if (command.lends_expert()) {
     lend_part(index, command, SIZE_MAX);
   } else {
     const uint64_t started_ns = monotonic_ns();

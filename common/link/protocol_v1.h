@@ -40,7 +40,18 @@ struct CpuCommand {
   float threshold;  // For kCold.
   uint32_t expert;  // For kLend with kExperts: a position.
   uint32_t reserved_tail;
+
+  bool has_experts() const { return (flags & kExperts) != 0; }
+  bool lends_expert() const { return operation == CpuOperation::kLend && has_experts(); }
 };
+
+// How many of a step's commands come before the Lends that a worker may do ahead of their turn.
+inline size_t commands_in_turn(std::span<const CpuCommand> commands) {
+  const auto may_go_early = [](const CpuCommand& command) {
+    return command.lends_expert() && command.wait == 0;
+  };
+  return commands.rend() - std::find_if_not(commands.rbegin(), commands.rend(), may_go_early);
+}
 
 struct WorkResult {
   uint64_t neurons_run;

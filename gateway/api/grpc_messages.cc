@@ -169,6 +169,8 @@ void write_stats(const ServiceStats& stats, v1::Stats& message) {
   message.set_ready(stats.ready);
   message.set_density(stats.density());
   message.set_hot_share(stats.hot_share());
+  message.set_gpu_load_share(stats.engine.decode.gpu_load_share());
+  message.set_expert_uploads_per_token(stats.engine.decode.expert_uploads_per_token());
   write_engine_stats(stats.engine, message);
   write_endings(stats.endings, message);
 }

@@ -124,9 +124,26 @@ void add_neurons(const ServiceStats& stats, MetricsPage& page) {
   page.gauge("hot_share_ratio", "Share of those that were hot.", stats.hot_share());
 }
 
+void add_experts(const EngineStats::Phase& decode, MetricsPage& page) {
+  const ExpertCounts& experts = decode.experts;
+  for (const auto& [side, picks] :
+       {std::pair{"hot", experts.hits}, {"cold", experts.picks - experts.hits}}) {
+    page.counter("decode_expert_picks_total",
+                 "Experts that routers picked, summed over decoded tokens.", picks,
+                 {{"side", side}});
+  }
+  page.gauge("gpu_load_share_ratio",
+             "Share of the picks that were hot, or in a dense model of the firing.",
+             decode.gpu_load_share());
+  page.gauge("expert_uploads_per_token", "Swaps for each decoded token, since the start.",
+             decode.expert_uploads_per_token());
+}
+
 void add_phase(const char* name, const EngineStats::Phase& phase, MetricsPage& page) {
   page.counter("step_seconds_total", "Time in steps, sampling included.", phase.seconds,
                {{"phase", name}});
+  page.counter("expert_uploads_total", "Experts that were copied to the GPU worker.",
+               phase.experts.uploads, {{"phase", name}});
   for (size_t i = 0; i < phase.workers.size(); ++i) {
     const WorkerWork& work = phase.workers[i];
     const Labels labels = {{"worker", worker_name(i)}, {"phase", name}};
@@ -148,6 +165,7 @@ std::string write_metrics(const ServiceStats& stats) {
   add_latencies(stats, page);
   add_tokens_and_cache(stats, page);
   add_neurons(stats, page);
+  add_experts(stats.engine.decode, page);
   page.counter("steps_total", "Passes through the model.", stats.engine.steps);
   add_phase("prefill", stats.engine.prefill, page);
   add_phase("decode", stats.engine.decode, page);

@@ -48,6 +48,7 @@ void add_breakdown(Json& json, const std::string& prefix, const Breakdown& break
 std::string BenchReport::json() const {
   const auto& [prefill, decode, steps] = result;
   Json json = describe_plan(plan);
+  json.update(describe_load(decode));
   json.update({{"prefill_tokens_per_s", work.prompt_tokens > 0 ? prefill.tokens_per_second() : 0},
                {"decode_tokens_per_s", decode.tokens_per_second()},
                {"bytes_per_token", bytes_per_token(decode)},
@@ -82,6 +83,7 @@ std::string BenchReport::text() const {
   if (decode.tokens == 0) return text;
   const double rate = decode.tokens_per_second();
   text += fmt::format("decode   {:.2f} tokens/s\n", rate) + breakdown_of(*this, decode).text();
+  if (decode.experts.picks > 0) text += fmt::format("experts  {}\n", expert_load_text(decode));
   const double ram = ram_bytes_per_token(decode);
   text +=
       std::isnan(ram)

@@ -63,8 +63,10 @@ void eval_command(const CommonArguments& common, const EvalArguments& arguments)
   double hot_share = 0;
   for (const Placement::Layer& layer : plan.placement.layers)
     hot_share += static_cast<double>(layer.hot.size()) / model.neurons();
+  if (model.has_experts()) hot_share = plan.hot_expert_share();
   if (common.json) {
     Json json = describe_plan(plan);
+    json.update(describe_load(result.decode));
     json.update({{"tokens", result.tokens},
                  {"perplexity", result.perplexity},
                  {"exact_perplexity", result.exact_perplexity},
@@ -72,7 +74,6 @@ void eval_command(const CommonArguments& common, const EvalArguments& arguments)
                  {"top1_agreement", result.top1_agreement},
                  {"ffn_bytes_share", result.ffn_bytes_share},
                  {"fired_share", result.fired_share},
-                 {"gpu_load_share", result.gpu_load_share},
                  {"random_load_share", hot_share}});
     return print(json.dump() + "\n");
   }
@@ -84,8 +85,10 @@ void eval_command(const CommonArguments& common, const EvalArguments& arguments)
   print(fmt::format("top token   the same {:.1f}% of the time\n", 100 * result.top1_agreement));
   print(fmt::format("FFN         {} of its bytes read, {} of its neurons fired\n",
                     share_text(result.ffn_bytes_share), share_text(result.fired_share)));
+  if (model.has_experts())
+    return print(fmt::format("experts     {}\n", expert_load_text(result.decode)));
   print(fmt::format("GPU worker  {} of the firing; random neurons would have {:.1f}%\n",
-                    share_text(result.gpu_load_share), 100 * hot_share));
+                    share_text(result.decode.gpu_load_share()), 100 * hot_share));
 }
 
 }  // namespace hearth

@@ -68,20 +68,23 @@ Json plan_as_json(const PlanReport& report) {
        {"cpu_bytes_per_s", report.speeds.cpu},
        {"gpu_bytes_per_s", plan.uses_cuda() ? report.speeds.gpu : 0},
        {"profiled", plan.options.model.has_rates()}});
+  if (!plan.model.has_experts()) return json;
+  json["random_load_share"] = plan.hot_expert_share();
+  json["stream_from_tokens"] = plan.split.piece_bytes > 0 ? Json(plan.stream_from) : Json();
+  for (const SpeedForecast& point : report.by_budget) {
+    json["by_vram"].push_back({{"vram_budget_bytes", point.budget},
+                               {"expert_slots", point.expert_slots},
+                               {"gpu_load_share", point.hit_share},
+                               {"predicted_tokens_per_s", point.hearth},
+                               {"predicted_layer_split_tokens_per_s", point.layer_split}});
+  }
   return json;
 }
 
-std::string plan_as_text(const PlanReport& report) {
-  const Plan& plan = report.plan;
-  const double hot_share = 100.0 * plan.hot_neurons() / plan.model.neurons();
-  std::string text = fmt::format("hardware   {}\nquality    {}{}\n", report.hardware,
-                                 info(plan.options.model.quality).name,
-                                 plan.options.model.has_rates() ? ""
-                                 : plan.options.model.quality == Quality::kExact
-                                     ? "; with no profile, every neuron counts as read"
-                                     : "; with no profile, the predictors' rates are assumed");
+std::string memory_as_text(const Plan& plan) {
+  std::string text;
   if (plan.uses_cuda()) {
-    text +=
+    text =
         fmt::format("VRAM       {}: attention of {} of {} layers{}\n",
                     size_text(plan.split.vram_bytes), plan.gpu_layers(), plan.model.layers.size(),
                     plan.split.head_on_gpu ? ", and the output head" : "");
@@ -89,6 +92,46 @@ std::string plan_as_text(const PlanReport& report) {
   const bool fits = plan.ram_bytes <= memory_limits().total;
   text += fmt::format("RAM        {}{}\n", size_text(plan.ram_bytes),
                       fits ? "" : ", which is more than this machine has");
+  if (plan.split.piece_bytes == 0) return text;
+  return text +
+         fmt::format(
+             "prompts    in steps of up to {} tokens, which upload the cold weights from {} on\n",
+             plan.limits.step_tokens, plan.stream_from);
+}
+
+std::string expert_plan_as_text(const PlanReport& report) {
+  const Plan& plan = report.plan;
+  std::string text =
+      fmt::format("hardware   {}\n{}experts    {} slots for {}; {} cache{}\n", report.hardware,
+                  memory_as_text(plan), plan.split.expert_slots, plan.all_experts(),
+                  plan.experts.adaptive() ? "adaptive" : "fixed", plan.experts.why_fixed);
+  text += fmt::format(
+      "\nPredicted, not measured: tokens/s of decoding one sequence. The baseline keeps whole "
+      "layers'\n"
+      "experts on the CPU.\n  {:>10} {:>7} {:>10} {:>8} {:>9}\n",
+      "VRAM", "slots", "hit share", "Hearth", "baseline");
+  const auto add_row = [&](const std::string& name, const SpeedForecast& point) {
+    text += fmt::format("  {:>10} {:7} {:9.0f}% {:8.1f} {:9.1f}\n", name, point.expert_slots,
+                        100 * point.hit_share, point.hearth, point.layer_split);
+  };
+  add_row("this plan", report.forecast);
+  text += fmt::format("On the {}, by VRAM budget:\n", report.charted_card);
+  for (const SpeedForecast& point : std::span(report.by_budget).subspan(1))
+    add_row(size_text(point.budget), point);
+  return text;
+}
+
+std::string plan_as_text(const PlanReport& report) {
+  const Plan& plan = report.plan;
+  if (plan.model.has_experts()) return expert_plan_as_text(report);
+  const double hot_share = 100.0 * plan.hot_neurons() / plan.model.neurons();
+  std::string text = fmt::format("hardware   {}\nquality    {}{}\n", report.hardware,
+                                 info(plan.options.model.quality).name,
+                                 plan.options.model.has_rates() ? ""
+                                 : plan.options.model.quality == Quality::kExact
+                                     ? "; with no profile, every neuron counts as read"
+                                     : "; with no profile, the predictors' rates are assumed");
+  text += memory_as_text(plan);
   if (plan.uses_cuda() || plan.cold_neurons() > 0) {
     text += fmt::format("neurons    {} hot and {} cold; the hot {:.0f}% do {:.0f}% of the firing\n",
                         plan.hot_neurons(), plan.cold_neurons(), hot_share,

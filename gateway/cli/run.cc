@@ -53,6 +53,7 @@ class Dialogue {
 std::string answer_prompt(LoadedModel& model, const TextModel& text,
                           const std::vector<TokenId>& prompt, const CompletionOptions& options,
                           bool json) {
+  const EngineStats::Phase before = model.engine().stats().decode;
   Completion completion(model.engine(), text, prompt, options);
   Completion::Delta answer;
   try {
@@ -67,6 +68,7 @@ std::string answer_prompt(LoadedModel& model, const TextModel& text,
   }
   if (json) {
     Json result = describe_plan(model.plan());
+    result.update(describe_load(model.engine().stats().decode.since(before)));
     result.update({{"text", answer.text},
                    {"prompt_tokens", prompt},
                    {"tokens", answer.tokens},
@@ -130,6 +132,7 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
   log::info("prompt: {} tokens at {:.1f} tokens/s; answer: {} tokens at {:.1f} tokens/s",
             stats.prefill.tokens, stats.prefill.tokens_per_second(), stats.generated_tokens,
             stats.decode.tokens_per_second());
+  if (stats.decode.experts.picks > 0) log::info("experts: {}", expert_load_text(stats.decode));
   if (options.model.quality == Quality::kExact || stats.decode.tokens == 0) return;
   if (!all_report(stats.decode.workers, &FfnStats::bytes_read)) return;
   log::info("decoding read {:.0f}% of the FFN's bytes, at quality {}",

@@ -93,13 +93,7 @@ void Engine::run_step() {
   EngineStats::Phase& phase = is_prompt ? stats_.prefill : stats_.decode;
   phase.tokens += is_prompt ? progress.prompt_tokens : step_.tokens();
   phase.seconds += watch.seconds();
-  phase.bytes_read += result.gpu.bytes_read + result.cpu.bytes_read;
-  phase.vram_bytes_read += result.vram_bytes_read;
-  phase.ffn_bytes_read += result.ffn_bytes_read;
-  phase.hot_fired += result.gpu.neurons_fired;
-  phase.cold_fired += result.cpu.neurons_fired;
-  phase.workers.resize(std::max(phase.workers.size(), result.workers.size()));
-  for (size_t i = 0; i < result.workers.size(); ++i) phase.workers[i] += result.workers[i];
+  phase.add(result);
   ++stats_.steps;
   fruitless_starts_ = 0;
   stats_.generated_tokens += progress.generated_tokens;

@@ -11,33 +11,9 @@
 #include <thread>
 #include <vector>
 
-#include "gateway/engine/scheduler.h"
+#include "gateway/engine/engine_stats.h"
 
 namespace hearth {
-
-struct EngineStats : Scheduler::State {
-  // Steps that hold any prompt token are prefill; the others are decode.
-  struct Phase {
-    uint64_t tokens = 0;
-    double seconds = 0;
-    uint64_t bytes_read = 0;
-    uint64_t vram_bytes_read = 0;     // The part of them that came from VRAM.
-    uint64_t ffn_bytes_read = 0;      // The part that FFNs and predictors read.
-    std::vector<WorkerWork> workers;  // The GPU worker, then each CPU worker. None at first.
-    uint64_t hot_fired = 0;           // Hot neurons whose activation was not 0.
-    uint64_t cold_fired = 0;
-
-    double tokens_per_second() const { return tokens > 0 ? tokens / seconds : 0; }
-  };
-
-  uint64_t steps = 0;
-  Phase prefill, decode;
-  uint64_t generated_tokens = 0;
-  uint64_t hot_neurons_run = 0;
-  uint64_t cold_neurons_run = 0;
-  size_t restarts = 0;
-  Latencies latencies;
-};
 
 // Runs requests, several to a step, on a thread of its own. Thread-safe.
 //

@@ -55,7 +55,7 @@ struct WorkerWork {
 inline bool all_report(std::span<const WorkerWork> workers, uint64_t FfnStats::*count) {
   return std::ranges::none_of(
       workers.subspan(workers.empty() ? 0 : 1), [count](const WorkerWork& work) {
-        return work.busy_seconds + work.wait_seconds > 0 && work.stats.*count == 0;
+        return (work.busy_seconds > 0 || work.stats.neurons_run > 0) && work.stats.*count == 0;
       });
 }
 
@@ -64,6 +64,8 @@ struct ExpertCounts {
   uint64_t picks = 0;
   uint64_t hits = 0;     // Those whose expert was hot.
   uint64_t uploads = 0;  // Experts that went to the GPU worker.
+
+  double hit_share() const { return static_cast<double>(hits) / static_cast<double>(picks); }
 
   ExpertCounts& operator+=(const ExpertCounts& other) {
     picks += other.picks;

@@ -282,9 +282,8 @@ std::string Plan::summary() const {
                                 : "host";
   const std::string on_threads = fmt::format("{} thread{}", threads, threads > 1 ? "s" : "");
   if (model.has_experts()) {
-    const size_t all = expert_layers(model).size() * model.routing().experts;
     return fmt::format("{} hot experts of {} ({:.0f}%) on the GPU worker ({}); {} cache{}; {}",
-                       split.expert_slots, all, 100.0 * split.expert_slots / all, where,
+                       split.expert_slots, all_experts(), 100 * hot_expert_share(), where,
                        experts.adaptive() ? "adaptive" : "fixed", experts.why_fixed, on_threads);
   }
   const char* cold_side = split.keeps(0)                          ? ""

@@ -60,6 +60,10 @@ struct Plan {
   const char* device() const { return uses_cuda() ? "cuda" : "host"; }
   size_t gpu_layers() const { return model.layers.size() - split.first_gpu_layer; }
   size_t hot_neurons() const;
+  size_t all_experts() const { return expert_layers(model).size() * model.routing().experts; }
+  double hot_expert_share() const {
+    return static_cast<double>(split.expert_slots) / all_experts();
+  }
   size_t cold_neurons() const { return model.neurons() - hot_neurons(); }
 
   bool streams(StepKind kind, size_t tokens) const {

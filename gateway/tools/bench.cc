@@ -9,23 +9,6 @@
 namespace hearth {
 namespace {
 
-EngineStats::Phase since(EngineStats::Phase now, const EngineStats::Phase& then) {
-  now.tokens -= then.tokens;
-  now.seconds -= then.seconds;
-  now.bytes_read -= then.bytes_read;
-  now.vram_bytes_read -= then.vram_bytes_read;
-  now.ffn_bytes_read -= then.ffn_bytes_read;
-  for (size_t i = 0; i < then.workers.size(); ++i) {
-    const auto& [stats, busy_seconds, wait_seconds] = then.workers[i];
-    WorkerWork& work = now.workers[i];
-    work = {{work.stats.neurons_run - stats.neurons_run, work.stats.bytes_read - stats.bytes_read,
-             work.stats.neurons_fired - stats.neurons_fired},
-            work.busy_seconds - busy_seconds,
-            work.wait_seconds - wait_seconds};
-  }
-  return now;
-}
-
 BenchResult run_work(Engine& engine, size_t vocabulary, const BenchWork& work) {
   Random random(work.prompt_tokens);
   std::vector<Request> requests(
@@ -40,7 +23,7 @@ BenchResult run_work(Engine& engine, size_t vocabulary, const BenchWork& work) {
     }
   }
   const EngineStats after = engine.stats();
-  return {since(after.prefill, before.prefill), since(after.decode, before.decode),
+  return {after.prefill.since(before.prefill), after.decode.since(before.decode),
           after.steps - before.steps};
 }
 

@@ -13,7 +13,7 @@ class Tally {
  public:
   void add(std::span<const float> exact, const StepResult& step, int32_t next) {
     const std::span<const float> logits = step.logits;
-    ++tokens_;
+    ++decode_.tokens;
     loss_ += log_total(logits) - logits[next];
     exact_loss_ += log_total(exact) - exact[next];
     kl_ += kl_divergence(exact, logits);
@@ -21,32 +21,30 @@ class Tally {
                        std::ranges::max_element(logits) - logits.begin()
                    ? 1
                    : 0;
-    ffn_bytes_ += step.ffn_bytes_read;
-    workers_.resize(step.workers.size());
-    for (size_t i = 0; i < workers_.size(); ++i) workers_[i] += step.workers[i];
-    hot_fired_ += step.gpu.neurons_fired;
-    fired_ += step.gpu.neurons_fired + step.cpu.neurons_fired;
+    decode_.add(step);
   }
 
   EvalResult result(const Model& model) const {
-    const auto count = static_cast<double>(tokens_);
-    const double bytes = all_report(workers_, &FfnStats::bytes_read) ? ffn_bytes_ : NAN;
-    const double fired = all_report(workers_, &FfnStats::neurons_fired) ? fired_ : NAN;
-    return {.tokens = tokens_,
+    const auto count = static_cast<double>(decode_.tokens);
+    const auto if_reported = [&](uint64_t FfnStats::*kind, uint64_t total) {
+      return all_report(decode_.workers, kind) ? static_cast<double>(total) : NAN;
+    };
+    const double bytes = if_reported(&FfnStats::bytes_read, decode_.ffn_bytes_read);
+    const double fired =
+        if_reported(&FfnStats::neurons_fired, decode_.hot_fired + decode_.cold_fired);
+    return {.tokens = decode_.tokens,
             .perplexity = std::exp(loss_ / count),
             .exact_perplexity = std::exp(exact_loss_ / count),
             .mean_kl = kl_ / count,
             .top1_agreement = agreed_ / count,
             .ffn_bytes_share = bytes / count / whole_ffn_bytes(model),
             .fired_share = fired / count / model.neurons(),
-            .gpu_load_share = hot_fired_ / std::max(fired, 1.0)};
+            .decode = decode_};
   }
 
  private:
-  size_t tokens_ = 0;
-  std::vector<WorkerWork> workers_;
-  double loss_ = 0, exact_loss_ = 0, kl_ = 0, agreed_ = 0, ffn_bytes_ = 0, hot_fired_ = 0,
-         fired_ = 0;
+  EngineStats::Phase decode_;
+  double loss_ = 0, exact_loss_ = 0, kl_ = 0, agreed_ = 0;
 };
 
 }  // namespace
@@ -62,6 +60,15 @@ EvalResult evaluate(StepRunner& runner, const Plan& plan, std::span<const Passag
   Tally tally;
   for (const Passage& window : windows) {
     const auto inputs = std::span(window).first(window.size() - 1);
+    // Experts have no quality but `exact`, and a first pass would show their cache the text to
+    // come.
+    if (plan.model.has_experts()) {
+      chosen.run(inputs, 0, [&](size_t i, size_t /*one*/, const StepResult& step) {
+        tally.add(step.logits, step, window[i + 1]);
+        advance(1);
+      });
+      continue;
+    }
     exact.run(inputs, 0, [&](size_t first, size_t count, const StepResult& batch) {
       const std::vector<float> expected(batch.logits.begin(), batch.logits.end());
       chosen.run(inputs.subspan(first, count), first,

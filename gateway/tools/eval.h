@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "gateway/engine/engine_stats.h"
 #include "gateway/plan/plan.h"
 #include "gateway/tools/replay.h"
 
@@ -16,7 +17,7 @@ struct EvalResult {
   double top1_agreement = 0;
   double ffn_bytes_share = 0;  // Of all of the FFN's weights, with predictors counted as read.
   double fired_share = 0;      // Of the neurons.
-  double gpu_load_share = 0;   // Of those that fired.
+  EngineStats::Phase decode;   // Without its time.
 };
 
 // Runs each window under the plan's quality, token by token, and also as `exact`. Every token but a

@@ -112,15 +112,22 @@ std::string summary_table(const PlanReport& report) {
   };
   add_speed(fmt::format("Hearth at quality {}, predicted", info(plan.options.model.quality).name),
             report.forecast.hearth);
-  add_speed(plan.uses_cuda() ? "Layer split, predicted" : "Every neuron, predicted",
-            report.forecast.layer_split);
+  if (plan.model.has_experts()) {
+    add_speed("Whole layers' experts on the CPU, predicted", report.forecast.layer_split);
+    add("Slots for experts",
+        fmt::format("{} of {}, expected to serve {:.0f}% of the picks", plan.split.expert_slots,
+                    plan.all_experts(), 100 * report.forecast.hit_share));
+  } else {
+    add_speed(plan.uses_cuda() ? "Layer split, predicted" : "Every neuron, predicted",
+              report.forecast.layer_split);
+    add("Hot neurons", fmt::format("{:.0f}%, with {:.0f}% of the firing",
+                                   100.0 * plan.hot_neurons() / plan.model.neurons(),
+                                   100 * report.prediction.hot_share_of_firing));
+  }
   if (plan.uses_cuda()) add_speed("FFN on the CPU, predicted", report.forecast.ffn_on_cpu);
   add("VRAM and RAM", size_text(plan.split.vram_bytes) + " and " + size_text(plan.ram_bytes));
   add("Layers with attention on the GPU",
       fmt::format("{} of {}", plan.gpu_layers(), plan.model.layers.size()));
-  add("Hot neurons", fmt::format("{:.0f}%, with {:.0f}% of the firing",
-                                 100.0 * plan.hot_neurons() / plan.model.neurons(),
-                                 100 * report.prediction.hot_share_of_firing));
   return "<table>\n" + rows + "</table>\n";
 }
 
@@ -146,6 +153,20 @@ std::string activation_section(const PlanReport& report) {
              "plan, and the dashed line a random placement.</p>\n",
              100 * report.firing_curve[25]) +
          chart.finish("Activation curve");
+}
+
+std::string hit_section(const PlanReport& report) {
+  const auto percent_held = [&](size_t slots) { return 100.0 * slots / report.plan.all_experts(); };
+  LineChart chart(100, 100, "% of the experts that have a slot", "expected % of the picks");
+  chart.add_line("dashed", {{0, 0}, {100, 100}});
+  LineChart::Points points;
+  for (const SpeedForecast& point : report.by_budget)
+    points.emplace_back(percent_held(point.expert_slots), 100 * point.hit_share);
+  chart.add_line("hot", points);
+  chart.add_dot(percent_held(report.forecast.expert_slots), 100 * report.forecast.hit_share);
+  return "<h2>Hit share</h2>\n<p>The router's picks whose expert is on the GPU. The dot is this "
+         "plan, and the dashed line a random placement.</p>\n" +
+         chart.finish("Hit share against slots");
 }
 
 std::string layer_row(const PlanReport::Layer& layer, double top, double height) {
@@ -207,10 +228,13 @@ std::string speed_section(const PlanReport& report) {
   return fmt::format(
              "<h2>Speed against VRAM</h2>\n<p>Predicted at {:.0f} GB/s on the {}, up to where the "
              "whole model fits: "
-             "<b class=hot>Hearth</b>, a <b class=cold>layer split</b>, and the <b class=other>FFN "
-             "on the CPU</b>. "
-             "The last two read every neuron. The dot is this plan.</p>\n",
-             report.speeds.gpu / 1e9, escaped(report.charted_card)) +
+             "<b class=hot>Hearth</b>, {}. The dot is this plan.</p>\n",
+             report.speeds.gpu / 1e9, escaped(report.charted_card),
+             report.plan.model.has_experts()
+                 ? "<b class=cold>whole layers' experts</b> on the CPU, and <b class=other>every "
+                   "expert</b> there"
+                 : "a <b class=cold>layer split</b>, and the <b class=other>FFN on the CPU</b>. "
+                   "The last two read every neuron") +
          chart.finish("Predicted speed against VRAM");
 }
 
@@ -223,9 +247,11 @@ std::string plan_page(const PlanReport& report) {
       "<meta name=viewport content=\"width=device-width, initial-scale=1\">\n"
       "<title>{0}</title>\n<style>{1}</style>\n<h1>{0}</h1>\n"
       "<p>{2}. Speeds are predictions for decoding one sequence, not "
-      "measurements.</p>\n{3}{4}{5}{6}</html>\n",
+      "measurements.</p>\n{3}{4}{5}</html>\n",
       title, kPageStyle, escaped(report.hardware), summary_table(report),
-      activation_section(report), map_section(report), speed_section(report));
+      report.plan.model.has_experts() ? hit_section(report)
+                                      : activation_section(report) + map_section(report),
+      speed_section(report));
 }
 
 }  // namespace hearth

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "planner/expert_split.h"
+
 namespace hearth {
 namespace {
 
@@ -48,6 +50,35 @@ class Forecaster {
   SplitPlanner dense_;
 };
 
+void forecast_experts(PlanReport& report, const Hardware& hardware, size_t budget) {
+  constexpr size_t kSteps = 8;
+  const Plan& plan = report.plan;
+  const ExpertPlanner planner(plan.model, plan.step_limits(hardware));
+  const auto predict = [&](const DeviceSplit& split, bool adaptive) {
+    return planner.predict(split, report.speeds,
+                           expected_hit_share(plan.experts.usage, split.expert_slots,
+                                              planner.cached_experts(split), adaptive));
+  };
+  const auto beside_baselines = [&](const DeviceSplit& split, size_t bytes,
+                                    const Prediction& prediction) {
+    return SpeedForecast{bytes,
+                         1 / prediction.seconds,
+                         1 / planner.predict_by_layers(split, report.speeds).seconds,
+                         1 / planner.predict(split, report.speeds, 0).seconds,
+                         split.expert_slots,
+                         prediction.hot_share_of_firing};
+  };
+  report.prediction = predict(plan.split, plan.experts.adaptive());
+  report.forecast = beside_baselines(plan.split, budget, report.prediction);
+  const size_t most = planner.within(SIZE_MAX, 1).vram_bytes;
+  for (size_t step = 0; step <= kSteps; ++step) {
+    const DeviceSplit split = planner.within(most * step / kSteps, std::nullopt);
+    const bool adaptive = plan.options.plan.expert_cache != ExpertCacheKind::kFixed;
+    report.by_budget.push_back(
+        beside_baselines(split, most * step / kSteps, predict(split, adaptive)));
+  }
+}
+
 PlanReport::Layer chart_layer(const Plan& plan, const SplitPlanner& planner, size_t layer) {
   constexpr size_t kRuns = 64;
   const DeviceSplit::Layer part = plan.split.layers[layer];
@@ -91,10 +122,14 @@ PlanReport make_plan_report(const LoadOptions& options, const Model& model,
                     .speeds = {.cpu = hardware.cpu_speed.value(), .gpu = card.speed},
                     .charted_card = card.name};
   const Plan& plan = report.plan;
+  const size_t budget = hardware.card ? *usable_vram(options.plan, card) : 0;
+  if (model.has_experts()) {
+    forecast_experts(report, hardware, budget);
+    return report;
+  }
   const Forecaster forecaster(plan, plan.step_limits(hardware));
   report.prediction = forecaster.planner().predict(plan.split, report.speeds);
-  report.forecast = forecaster.beside_baselines(
-      plan.split, hardware.card ? *usable_vram(options.plan, card) : 0, report.speeds);
+  report.forecast = forecaster.beside_baselines(plan.split, budget, report.speeds);
   if (!with_charts) return report;
   for (size_t i = 0; i < model.layers.size(); ++i)
     report.layers.push_back(chart_layer(plan, forecaster.planner(), i));

@@ -11,8 +11,10 @@ namespace hearth {
 struct SpeedForecast {
   size_t budget = 0;
   double hearth = 0;
-  double layer_split = 0;  // Whole layers on the GPU, as many as fit.
+  double layer_split = 0;  // Whole layers on the GPU, or whole layers' experts, as many as fit.
   double ffn_on_cpu = 0;   // Attention on the GPU, as far as it fits.
+  size_t expert_slots = 0;
+  double hit_share = 0;
 };
 
 // What `hearth plan` shows. A plain value.
@@ -35,7 +37,7 @@ struct PlanReport {
   std::vector<Layer> layers;
   std::vector<double> firing_curve;  // The busiest i% of all neurons' share of the firing.
   std::string charted_card;
-  std::vector<SpeedForecast> by_budget;
+  std::vector<SpeedForecast> by_budget;  // With experts, for the text too.
 };
 
 // `hardware` has the CPU's speed. With no card there, the page charts kTypicalCard.

@@ -12,17 +12,21 @@ constexpr size_t kGatewayTrack = 1;
 constexpr size_t kGpuTrack = 2;
 constexpr size_t kFirstCpuTrack = 3;
 
+// Added to a CPU worker's track, for the swaps that it lends between its other commands.
+constexpr size_t kSwapThread = 1000;
+
 struct Interval {
   uint64_t start, end;
 };
 
 void add_event(std::string& text, size_t track, std::string_view name, Interval time,
-               Json arguments = Json::object()) {
+               Json arguments = Json::object(), size_t thread = 0) {
   const auto microseconds = [](uint64_t ns) { return static_cast<double>(ns) / 1000; };
   Json event;
   event["name"] = name;
   event["ph"] = "X";
-  event["pid"] = event["tid"] = track;
+  event["pid"] = track;
+  event["tid"] = track + thread;
   event["ts"] = microseconds(time.start);
   event["dur"] = microseconds(time.end - time.start);
   event["args"] = std::move(arguments);
@@ -47,19 +51,19 @@ Json arguments_of(size_t tokens, const WorkResult& result, bool runs_neurons) {
 }
 
 void add_command(std::string& text, size_t track, const CpuCommand& command,
-                 const WorkResult& result, Interval time) {
+                 const WorkResult& result, Interval time, size_t thread = 0) {
   const bool lends = command.operation == CpuOperation::kLend;
   Json arguments = arguments_of(command.tokens, result, !lends);
   arguments["layer"] = command.layer;
-  add_event(text, track, lends ? "Lend" : "Cold", time, std::move(arguments));
+  add_event(text, track, lends ? "Lend" : "Cold", time, std::move(arguments), thread);
 }
 
 void add_instruction(std::string& text, const GpuInstruction& instruction, const WorkResult& result,
                      Interval time) {
   using enum GpuOperation;
   const GpuOperation operation = instruction.operation;
-  Json arguments =
-      arguments_of(instruction.tokens, result, operation == kHot || operation == kBorrow);
+  Json arguments = arguments_of(instruction.tokens, result,
+                                operation == kHot || operation == kShared || operation == kBorrow);
   if (operation != kHead) arguments["layer"] = instruction.layer;
   if (operation == kPublish || operation == kMerge || operation == kBorrow) {
     arguments["cpu_worker"] = instruction.worker + 1;
@@ -88,8 +92,13 @@ std::string trace_names(std::span<const std::string> workers) {
 std::string trace_step(const StepRecord& record) {
   const Interval step{record.started_ns, record.ended_ns};
   std::string text;
-  add_event(text, kGatewayTrack, "Step", step,
-            {{"tokens", record.tokens}, {"outputs", record.outputs}});
+  Json arguments = {{"tokens", record.tokens}, {"outputs", record.outputs}};
+  if (record.experts.picks > 0) {
+    arguments["gpu_load_share"] = record.experts.hit_share();
+    arguments["expert_uploads_per_token"] =
+        static_cast<double>(record.experts.uploads) / record.tokens;
+  }
+  add_event(text, kGatewayTrack, "Step", step, std::move(arguments));
 
   std::vector<Interval> gpu_times;
   std::map<uint64_t, uint64_t> fence_times;  // When each was set, by its offset.
@@ -104,7 +113,14 @@ std::string trace_step(const StepRecord& record) {
   for (size_t worker = 0; worker < record.cpu_workers.size(); ++worker) {
     const auto& [commands, results] = record.cpu_workers[worker];
     uint64_t free_from = step.start;
-    for (size_t i = 0; i < results.size(); ++i) {
+    uint64_t swapped_until = step.start;
+    const size_t in_turn = commands_in_turn(commands);
+    for (size_t i = in_turn; i < results.size(); ++i) {
+      const Interval time = interval_of(results[i], {swapped_until, step.end});
+      add_command(text, kFirstCpuTrack + worker, commands[i], results[i], time, kSwapThread);
+      swapped_until = time.end;
+    }
+    for (size_t i = 0; i < in_turn; ++i) {
       WorkResult result = results[i];
       if (result.started_ns == 0) result.started_ns = fence_times[commands[i].wait];
       const Interval time = interval_of(result, {free_from, step.end});
