@@ -10,7 +10,7 @@ from pathlib import Path
 import gguf
 
 from support import tokenizer_files as files
-from support.architectures import ARCHITECTURES
+from support.architectures import ARCHITECTURES, MIXTURES
 from support.gguf_file import write_gguf
 from support.model_folder import write_folder
 from support.powerinfer_file import with_predictors, write_powerinfer
@@ -25,6 +25,14 @@ def smallest(config: Config, layers: int = 1) -> Model:
     sizes = {"width": 32, "neurons": 32, "heads": 2, "kv_heads": 2, "head_width": 16}
     if config.rope_scaling and "long_factor" in config.rope_scaling:  # It has a factor a pair.
         sizes |= {"head_width": config.head_width, "heads": 4, "width": 96}
+    if config.experts:
+        small = {
+            "count": 2,
+            "picks": 1,
+            "neurons": 32,
+            "shared_neurons": min(config.experts.shared_neurons, 32),
+        }
+        sizes["experts"] = replace(config.experts, dense_layers=0, **small)
     if config.family == "falcon":
         sizes["neurons"] = 4 * sizes["width"]
     return random_model(replace(config, layers=layers, vocabulary=8, context=8, **sizes))
@@ -51,8 +59,8 @@ def gguf_seeds(scratch: Path) -> Iterator[bytes]:
     for config, weight_type in [(Config(), "Q4_0"), (Config(tied=True), "F16"), (GPT2, "Q8_0")]:
         path = scratch / weight_type
         yield write_gguf(path, smallest(config), weight_type, amend=shrink_vocabulary).read_bytes()
-    for name in ("yarn-options", "phi4-mini", "gemma3", "falcon-40b"):
-        model = smallest(ARCHITECTURES[name])
+    for name in ("yarn-options", "phi4-mini", "gemma3", "falcon-40b", "granite-moe", "glm4-moe"):
+        model = smallest((ARCHITECTURES | MIXTURES)[name])
         yield write_gguf(scratch / name, model, "Q5_1", amend=shrink_vocabulary).read_bytes()
     write_powerinfer(scratch / "powerinfer", with_predictors(smallest(OPT), [32]), "Q4_0", 0.5)
     yield (scratch / "powerinfer").read_bytes()
@@ -69,6 +77,10 @@ def safetensors_seeds(scratch: Path) -> Iterator[bytes]:
     for name in ("llama3-rope", "phi4-mini", "gemma3", "falcon-40b", "opt-350m", "fatrelu"):
         folder = write_folder(scratch / name, smallest(ARCHITECTURES[name]), "F16")
         yield packed(folder, skip="tokenizer")
+    for name in ("qwen2-moe", "mixtral", "granite-moe", "glm4-moe"):
+        yield packed(
+            write_folder(scratch / name, smallest(MIXTURES[name]), "F16"), skip="tokenizer"
+        )
 
 
 def profile_seeds(scratch: Path) -> Iterator[bytes]:

@@ -11,7 +11,9 @@ def main(source, *folders):
     sys.path[:0] = [source, f"{source}/gguf-py"]
     converter = importlib.import_module("convert_hf_to_gguf")
     # It knows a pre-tokenizer by a hash of the ids of a text, which fits no made-up vocabulary.
-    importlib.import_module("conversion.base").TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
+    text_model = importlib.import_module("conversion.base").TextModel
+    text_model.get_vocab_base_pre = lambda *_: "gpt-2"
+    text_model._set_vocab_glm = text_model._set_vocab_gpt2  # Nor has that GLM's special tokens.
     for folder in folders:
         sys.argv[1:] = [folder, "--outtype", "f32", "--outfile", f"{folder}.gguf"]
         converter.main()

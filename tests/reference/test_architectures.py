@@ -13,7 +13,7 @@ import torch
 import transformers
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
-from support.architectures import IN_GGUF, IN_TRANSFORMERS
+from support.architectures import IN_GGUF, IN_TRANSFORMERS, MIXTURES, MIXTURES_IN_GGUF
 from support.gguf_file import write_gguf
 from support.logits import (
     FLOAT_KL_BOUND,
@@ -31,11 +31,12 @@ from support.transformers_model import load, transformers_logits
 
 TOKENS = random_tokens(100)
 PASSAGE = Path(__file__).with_name("passage.txt")
+CONVERTIBLE = IN_GGUF | MIXTURES_IN_GGUF
 
 
-def host_kl(path, expected, tokens=TOKENS):
+def host_kl(path, expected, tokens=TOKENS, hot_fraction=0.3):
     steps = chunked(tokens[:-8]) + chunked(tokens[-8:], 1)  # A prompt, then decoding.
-    return mean_kl(expected, hearth_logits(path, steps, hot_fraction=0.3))
+    return mean_kl(expected, hearth_logits(path, steps, hot_fraction=hot_fraction))
 
 
 class Checkpoint:
@@ -50,20 +51,21 @@ class Checkpoint:
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
-    return functools.cache(lambda n: Checkpoint(tmp_path_factory.mktemp(n), IN_TRANSFORMERS[n]))
+    configs = IN_TRANSFORMERS | MIXTURES
+    return functools.cache(lambda name: Checkpoint(tmp_path_factory.mktemp(name), configs[name]))
 
 
 @pytest.fixture(scope="module")
 def converted(checkpoint, llama_cpp_source, tmp_path_factory):
     root = tmp_path_factory.mktemp("converted")
-    folders = [shutil.copytree(checkpoint(name).path, root / name) for name in IN_GGUF]
+    folders = [shutil.copytree(checkpoint(name).path, root / name) for name in CONVERTIBLE]
     # The converter overlooks multi_query, and the published Falcon-7B has no such count.
     config = root / "falcon-7b/config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"num_kv_heads": 1}))
     script = Path(__file__).with_name("convert_tiny.py")
     done = run(sys.executable, script, llama_cpp_source, *folders, timeout=600)
     assert done.returncode == 0, done.stderr[-2000:]
-    return {name: root / f"{name}.gguf" for name in IN_GGUF}
+    return {name: root / f"{name}.gguf" for name in CONVERTIBLE}
 
 
 @pytest.mark.parametrize("name", IN_TRANSFORMERS)
@@ -98,7 +100,25 @@ def test_a_converted_gguf(checkpoint, converted, name):
     assert host_kl(converted[name], checkpoint(name).expected) < FLOAT_KL_BOUND
 
 
-@pytest.mark.parametrize("name", IN_GGUF)
+@pytest.mark.parametrize("hot_fraction", [0, 0.3, 1])
+@pytest.mark.parametrize("name", MIXTURES)
+def test_a_mixture_on_both_devices(
+    checkpoint, converted, monkeypatch, tmp_path, name, hot_fraction
+):
+    saved, job = checkpoint(name), Simulator(monkeypatch, tmp_path).job
+    for path in [saved.path, *([converted[name]] if name in converted else [])]:
+        assert host_kl(path, saved.expected, hot_fraction=hot_fraction) < FLOAT_KL_BOUND
+        actual = hearth_logits(path, long_then_short(TOKENS), hot_fraction=hot_fraction, **job)
+        assert mean_kl(saved.expected[LONG_THEN_SHORT_ROWS], actual) < FLOAT_KL_BOUND
+
+
+@pytest.mark.parametrize("name", MIXTURES_IN_GGUF)
+def test_a_mixture_saved_under_the_names_that_transformers_holds(checkpoint, tmp_path, name):
+    checkpoint(name).reference.save_pretrained(tmp_path / "model", save_original_format=False)
+    assert host_kl(tmp_path / "model", checkpoint(name).expected) < FLOAT_KL_BOUND
+
+
+@pytest.mark.parametrize("name", CONVERTIBLE)
 def test_the_quick_suite_writes_what_the_converter_does(checkpoint, converted, tmp_path, name):
     ours = gguf.GGUFReader(write_gguf(tmp_path / "model.gguf", checkpoint(name).model))
     theirs = gguf.GGUFReader(converted[name])

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from support.experts import Experts
 from support.tiny_model import OPT, Config, random_model
 
 ORIGINAL = "original_max_position_embeddings"
@@ -52,6 +53,27 @@ GRANITE = Config(
     logit_divisor=3.0,
     query_scalar=64,
 )
+
+QWEN3_MOE = Config(family="qwen3_moe", head_width=32, experts=Experts())
+GLM = Config(
+    family="glm4_moe",
+    layers=3,
+    rotary_share=0.5,
+    attention_bias=True,
+    experts=Experts(shared_neurons=64, scale=1.5, dense_layers=1),
+)
+# These are apart from the rest, since they have no profiles, and are tried at several splits.
+MIXTURES_IN_GGUF = {
+    "qwen3-moe": QWEN3_MOE,
+    "qwen2-moe": Config(family="qwen2_moe", experts=Experts(shared_neurons=96, normalized=False)),
+    "mixtral": Config(family="mixtral", experts=Experts(count=8, picks=2)),
+    "granite-moe": replace(GRANITE, family="granitemoe", experts=Experts()),
+    "glm4-moe": GLM,
+}
+MIXTURES = MIXTURES_IN_GGUF | {
+    "qwen3-moe-unnormalized": replace(QWEN3_MOE, experts=Experts(normalized=False, dense_layers=1)),
+    "glm4-moe-head-norms": replace(GLM, head_norms=True),
+}
 
 # What a GGUF can describe, as well as a folder.
 IN_GGUF = {

@@ -1,5 +1,6 @@
 """A tiny model's config.json, as transformers wrote it before version 5 or since."""
 
+from support.experts import config_keys
 from support.forward_pass import FATRELU_THRESHOLD
 
 ACTIVATION_NAMES = {"gelu_tanh": "gelu_new", "drelu": "relu"}
@@ -144,6 +145,11 @@ FAMILIES = {
     "granite": granite,
     "qwen2": qwen,
     "qwen3": qwen,
+    "granitemoe": granite,
+    "mixtral": mistral,
+    "qwen2_moe": llama,
+    "qwen3_moe": llama,
+    "glm4_moe": llama,
     "phi3": phi3,
     "gemma3_text": gemma3,
     "falcon": falcon,
@@ -153,7 +159,8 @@ FAMILIES = {
 
 
 def config_json(config, v5=False):
-    return FAMILIES[config.family](config, v5) | {
+    keys = FAMILIES[config.family](config, v5) | (config_keys(config) if config.experts else {})
+    return keys | {
         "model_type": config.family,
         "vocab_size": config.vocabulary,
         "tie_word_embeddings": config.tied,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from support.experts import has_experts, mixture_output
 from support.rope import rotate
 
 # High enough that overlooking it shows, and low enough that rounding across it does not.
@@ -119,6 +120,8 @@ def run_layer(x, model, layer, multiply, select, first):
         return norm(output, model, f"{prefix}.attention_output_norm")
 
     def ffn(residual, inputs):
+        if has_experts(config, layer):
+            return config.branch_scale * mixture_output(model, layer, inputs, multiply)
         selected = select(layer, residual if model.predictors else inputs) if select else True
         output = model.ffn(layer).output(inputs, selected, multiply)
         output = plus(output, model.weights.get(f"{prefix}.mlp.down_proj.bias"))

@@ -3,6 +3,7 @@
 import gguf
 import numpy as np
 
+from support.experts import add_gguf_keys, gguf_name, is_router, stacked
 from support.family_weights import family_weights
 from support.rope import rotation
 from support.tiny_tokenizer import CHAT_TEMPLATE, CONTROL_TOKENS, MERGES, TOKENS
@@ -19,13 +20,14 @@ def pair_adjacent_rows(values, head_width):
 
 
 def architecture_of(config):
-    return config.family.removesuffix("_text")
+    return config.family.removesuffix("_text").replace("_moe", "moe").replace("mixtral", "llama")
 
 
 def add_sizes(writer, config):
     writer.add_block_count(config.layers)
     writer.add_embedding_length(config.width)
-    writer.add_feed_forward_length(config.neurons)
+    one_size = config.family in ("mixtral", "granitemoe")
+    writer.add_feed_forward_length(config.experts.neurons if one_size else config.neurons)
     writer.add_head_count(config.heads)
     if not config.learned_positions:
         writer.add_head_count_kv(config.kv_heads)
@@ -34,7 +36,7 @@ def add_sizes(writer, config):
         writer.add_rope_freq_base(config.rope_base)
     elif config.family != "opt":
         writer.add_layer_norm_eps(config.norm_epsilon)
-    if config.family in ("llama", "bamboo", "phi3", "granite"):
+    if architecture_of(config) in (*PAIR_NEIGHBOURS, "bamboo", "phi3", "glm4moe"):
         writer.add_rope_dimension_count(config.rotary_width)
 
 
@@ -61,7 +63,9 @@ def add_config(writer, config):
     assert config.activation == ACTIVATIONS.get(architecture_of(config), "silu")
     add_sizes(writer, config)
     writer.add_context_length(config.context)
-    if config.family in ("llama", "qwen3", "gemma3_text"):
+    if config.experts:
+        add_gguf_keys(writer, config)
+    if architecture_of(config) in ("llama", "qwen3", "gemma3", "qwen3moe", "glm4moe"):
         writer.add_key_length(config.head_width)
         writer.add_value_length(config.head_width)
     if config.family.startswith("granite"):
@@ -100,10 +104,13 @@ def finish(writer, path):
 def gguf_tensors(model):
     """Under GGUF's names, with the rows in its order."""
     config, tensors = model.config, {}
-    architecture = gguf.MODEL_ARCH[architecture_of(config).upper()]
-    names = gguf.get_tensor_name_map(architecture, config.layers)
-    for source, values in family_weights(model).items():
-        name = names.get_name(source, try_suffixes=[".weight", ".bias"])
+    by_name = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
+    names = gguf.get_tensor_name_map(by_name[architecture_of(config)], config.layers)
+    weights = family_weights(model)
+    for source, values in (
+        stacked(weights, config.experts.fused) if config.experts else weights
+    ).items():
+        name = gguf_name(source, config) or names.get_name(source, [".weight", ".bias"])
         paired = architecture_of(config) in PAIR_NEIGHBOURS and name.split(".")[-2] in (
             "attn_q",
             "attn_k",
@@ -113,8 +120,10 @@ def gguf_tensors(model):
 
 
 def add_tensor(writer, name, values, type_name):
-    """Vectors stay in F32. A matrix of bytes already holds blocks of that type."""
-    kind = gguf.GGMLQuantizationType[type_name if values.ndim == 2 else "F32"]
+    """Vectors and routers stay in F32. A matrix of bytes already holds blocks of that type."""
+    kind = gguf.GGMLQuantizationType[
+        type_name if values.ndim > 1 and not is_router(name) else "F32"
+    ]
     blocks = values if values.dtype == np.uint8 else gguf.quantize(values, kind)
     writer.add_tensor(name, blocks, raw_dtype=kind)
 

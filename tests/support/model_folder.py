@@ -7,6 +7,7 @@ import numpy as np
 import safetensors.numpy
 
 from support.config_json import config_json
+from support.experts import in_folder
 from support.family_weights import family_weights
 from support.tiny_tokenizer import CHAT_TEMPLATE, TOKENIZER
 
@@ -32,7 +33,7 @@ def by_kv_head(fused, config):
 
 def write_safetensors(path, weights, weight_type):
     def convert(values):
-        if values.ndim != 2:
+        if values.ndim not in (2, 3):
             return values
         kind = gguf.GGMLQuantizationType[weight_type]
         return gguf.quantize(values, kind).view(NUMPY_TYPES[weight_type])
@@ -58,6 +59,8 @@ def write_shards(folder, weights, weight_type, shards):
 
 def as_stored(model, root, masks):
     config, weights = model.config, family_weights(model, root)
+    if config.experts:
+        return in_folder(weights, config)
     if config.family == "gpt2":
         return as_conv1d(weights, config.context, masks)
     if config.family == "falcon":

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import gguf
 import numpy as np
 
+from support.experts import Experts, has_experts, is_router, random_experts
 from support.forward_pass import Ffn
 from support.tiny_tokenizer import END_OF_TEXT, VOCABULARY
 
@@ -44,6 +45,8 @@ class Config:
     logit_divisor: float = 1.0
     post_norm: bool = False  # OPT-350m normalizes after each sum,
     embedding_width: int | None = None  # and projects its embedding in and out.
+    experts: Experts | None = None
+    head_norms: bool = False  # The larger GLMs have Qwen3's.
 
     @property
     def llama_like(self):
@@ -83,9 +86,9 @@ class Model:
     def with_config(self, **changes):
         return replace(self, config=replace(self.config, **changes))
 
-    def ffn(self, layer):
+    def ffn(self, layer, expert=""):
         def part(name):
-            return self.weights.get(f"model.layers.{layer}.mlp.{name}")
+            return self.weights.get(f"model.layers.{layer}.mlp.{expert}{name}")
 
         matrices = (part(f"{name}_proj.weight") for name in ("gate", "up", "down"))
         return Ffn(*matrices, self.config.activation, part("up_proj.bias"))
@@ -97,7 +100,7 @@ class Model:
             {
                 name: gguf.dequantize(gguf.quantize(values, kind), kind)
                 for name, values in self.weights.items()
-                if values.ndim == 2
+                if values.ndim == 2 and not is_router(name)
             }
         )
 
@@ -127,7 +130,7 @@ def random_layer(config, draw):
         "mlp.up_proj": draw.matrix(neurons, width),
         "mlp.down_proj": draw.matrix(width, neurons),
     }
-    if config.family in ("qwen3", "gemma3_text"):
+    if config.family in ("qwen3", "qwen3_moe", "gemma3_text") or config.head_norms:
         parts["self_attn.q_norm"] = 2 * draw.norm(config.head_width)
         parts["self_attn.k_norm"] = draw.norm(config.head_width)
     if config.family == "gemma3_text":
@@ -142,8 +145,8 @@ def random_layer(config, draw):
 def has_bias(config, name):
     if config.family == "falcon":
         return "layernorm" in name
-    if config.family == "qwen2":
-        return any(f"{part}_proj" in name for part in "qkv")
+    if config.family in ("qwen2", "qwen2_moe", "glm4_moe"):
+        return any(f".{part}_proj" in name for part in "qkv")
     return not config.llama_like or (config.attention_bias and "self_attn" in name)
 
 
@@ -153,7 +156,12 @@ def random_model(config, seed=0):
     weights = {"model.embed_tokens.weight": draw.matrix(config.vocabulary, outer, outer**0.5)}
     for layer in range(config.layers):
         parts = random_layer(config, draw)
-        weights |= {f"model.layers.{layer}.{name}.weight": part for name, part in parts.items()}
+        parts = {f"{name}.weight": part for name, part in parts.items()}
+        if has_experts(config, layer):
+            parts = {n: x for n, x in parts.items() if "mlp" not in n} | random_experts(
+                config, draw
+            )
+        weights |= {f"model.layers.{layer}.{name}": part for name, part in parts.items()}
     # Without random signs, a tied model would always predict its own input.
     signs = draw.random.choice(np.float32([-1, 1]), width)
     weights["model.norm.weight"] = draw.norm(width) * signs * (LOGIT_SPREAD / width**0.5)

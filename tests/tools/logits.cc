@@ -5,6 +5,7 @@
 //   quant, kv_type, hot_fraction, transport, threads, context, cpu_workers, gpu_worker, no_skip
 //   device, vram_budget, no_graph  as on hearth's command line, but by default `host`, and in bytes
 //   expert_cache, stream_from     as there too
+//   counts                        a file to get each step's [picks, hits, uploads], as JSON
 //   profile, quality              a profile's path, and by default `balanced` with one
 //
 // A step is a list of slices {"sequence": n, "tokens": [...], "outputs": k}: the sequence's next
@@ -74,6 +75,7 @@ void run_job(const Json& job) {
   std::vector<State> sequences(options.plan.sequences);
   uint32_t free_pages =
       workers->plan().link.kv_pages;  // Handed out backwards, so the order must be heeded.
+  Json counts = Json::array();
   for (const Json& slices : job.at("steps")) {
     Step step{.kind = StepKind::kDecode,
               .no_skip = job.value("no_skip", false),
@@ -87,10 +89,14 @@ void run_job(const Json& job) {
                              slice.value("sparse", false)});
       if (step.slices.back().outputs < state.latest.size()) step.kind = StepKind::kPrompt;
     }
-    const std::span<const float> logits = workers->run(step).logits;
+    const StepResult result = workers->run(step);
+    counts.push_back({result.experts.picks, result.experts.hits, result.experts.uploads});
+    const std::span<const float> logits = result.logits;
     write_all(STDOUT_FILENO, {reinterpret_cast<const char*>(logits.data()), logits.size_bytes()},
               "the logits");
   }
+  if (job.contains("counts"))
+    write_file_atomically(job["counts"].get<std::string>(), counts.dump());
 }
 
 }  // namespace
