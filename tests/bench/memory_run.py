@@ -62,13 +62,26 @@ def total_read(family: dict[str, Path]) -> int:
     return sum(proc_number(process, "io", "rchar") for process in family.values())
 
 
-def measure_memory(hearth: Path, model: Path, threads: int, context: int) -> MemoryUse:
+def letters(context: int) -> bytes:
+    """A prompt that leaves room for just the answer, in a vocabulary of bytes."""
+    return b"a" * (context - DECODED_TOKENS - PROMPT_OVERHEAD)
+
+
+def measure_memory(
+    hearth: Path,
+    model: Path,
+    threads: int,
+    context: int,
+    *,
+    hot_fraction: float = 0.3,
+    prompt: bytes | None = None,
+) -> MemoryUse:
     """Turns come from stdin, so that the processes are still there to be read after the last."""
     evict(model)
     if cached_bytes(model) > 0:
         raise BenchError(f"cannot evict {model}: is it on a tmpfs, or mapped by another program?")
     command = [hearth, "run", model, "--raw", "--json", "--ignore-eos", "--device", "host"]
-    sizes = ["--hot-fraction", 0.3, "-c", context, "-n", DECODED_TOKENS, "-t", threads]
+    sizes = ["--hot-fraction", hot_fraction, "-c", context, "-n", DECODED_TOKENS, "-t", threads]
     with subprocess.Popen(
         [str(word) for word in (*command, *sizes)],
         stdin=subprocess.PIPE,
@@ -76,10 +89,10 @@ def measure_memory(hearth: Path, model: Path, threads: int, context: int) -> Mem
         bufsize=0,
     ) as gateway:
 
-        def take_turn(prompt: bytes) -> int:
+        def take_turn(words: bytes) -> int:
             assert gateway.stdin
             assert gateway.stdout
-            gateway.stdin.write(prompt + b"\n")
+            gateway.stdin.write(words + b"\n")
             evict(model)
             if not (line := gateway.stdout.readline()):
                 raise BenchError(f"hearth run exited with {gateway.wait()}")
@@ -90,7 +103,7 @@ def measure_memory(hearth: Path, model: Path, threads: int, context: int) -> Mem
         family = process_family(gateway.pid)
         read_before = total_read(family)
         # An untouched KV cache would cost no RAM, and flatter the result.
-        if take_turn(b"a" * (context - DECODED_TOKENS - PROMPT_OVERHEAD)) != context:
+        if take_turn(prompt or letters(context)) != context:
             raise BenchError("the memory run did not fill its context")
         return MemoryUse(
             peak_rss={

@@ -9,7 +9,7 @@ from huggingface_hub import snapshot_download
 
 from engines import ROOT, Hearth, run
 from peer import Peer
-from random_gguf import Q4_0, Q4_K_M, RELU, Recipe, Shape, ensure_model
+from random_gguf import Q4_0, Q4_K_M, RELU, MixtureShape, Recipe, Shape, ensure_model
 from work_folder import ensure
 
 TYPES = ("Q8_0", "Q5_K_M", "Q4_K_M", "Q3_K_M")
@@ -25,6 +25,9 @@ class Models:
     relu: str | None = None  # By default, one is trained.
     calibration_tokens: int = 3072
     training_batches: int = 32
+    # Half of the layers, so that 24 GiB hold the file in the page cache beside an engine's copy.
+    mixture: MixtureShape = MixtureShape(layers=24)  # noqa: RUF009 (it is frozen)
+    real_mixture: str = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 
 def short_name(model: str) -> str:
@@ -46,6 +49,11 @@ class ModelFiles:
 
     def random(self, recipe: Recipe = Q4_0) -> Path:
         return ensure_model(self.folder, self.models.shape, recipe)
+
+    def mixture(self, real: bool) -> Path:
+        if real:
+            return self.quantized(self.models.real_mixture, "Q4_K_M")
+        return ensure_model(self.folder, self.models.mixture, Q4_K_M)
 
     def halves(self, name: str) -> Path:
         def convert(path: Path) -> None:
@@ -90,6 +98,8 @@ class ModelFiles:
     def make_all(self) -> None:
         for recipe in (Q4_0, Q4_K_M, RELU):
             self.random(recipe)
+        for real in (False, True):
+            self.mixture(real)
         for kind in TYPES:
             self.large(kind)
         for model in (self.large(), self.default(), self.relu(), GELU):

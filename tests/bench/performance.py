@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import expert_runs
 import limit_runs
 import plot
 import quality_runs
@@ -21,7 +22,7 @@ from engines import ROOT, BenchError, Hearth, Json, run
 from machine import describe_hardware
 from model_files import ModelFiles, Models
 from peer import PROGRAMS, Peer
-from random_gguf import Shape, ensure_model
+from random_gguf import MixtureShape, Shape, ensure_model
 from session import Session, Sizes
 from speed_tables import Results
 from work_folder import load_json, make, save_json
@@ -44,6 +45,7 @@ EXPERIMENTS: dict[str, Callable[[Session], Json]] = {
     "growth": limit_runs.growth,
     "sparse-default": speed_runs.sparse_default,
     "serving": limit_runs.served,
+    **expert_runs.EXPERIMENTS,
     "memory": limit_runs.memory,  # It evicts the file that the others share.
     "divergence": quality_runs.divergence,
     "quality": quality_runs.quality,
@@ -51,6 +53,7 @@ EXPERIMENTS: dict[str, Callable[[Session], Json]] = {
 
 TRIAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TRIAL_SHAPE = Shape(layers=16, width=1024, neurons=2816, heads=8, vocabulary=1000)
+TRIAL_MIXTURE = MixtureShape(layers=2, vocabulary=1000, experts=16)
 TRIAL_SIZES = Sizes(rounds=1, decode=4, prompt=64, depth=128, windows=1, soak_requests=200)
 
 
@@ -61,7 +64,7 @@ def parse_arguments() -> argparse.Namespace:
     binaries = Path(os.environ.get("HEARTH_BIN", ROOT / "build/bin"))
     add = parser.add_argument
     add("llama_cpp", type=Path, help="its source, built in build/ there")
-    add("folder", type=Path, help="for the models, about 22 GB, and the results")
+    add("folder", type=Path, help="for the models, about 35 GB, and the results")
     add(
         "--only",
         nargs="*",
@@ -99,7 +102,9 @@ def open_session(arguments: argparse.Namespace) -> Session:
     models = Models(relu=arguments.relu_model)
     if arguments.trial:
         folder, sizes = folder / "trial", TRIAL_SIZES
-        models = Models(TRIAL_SHAPE, TRIAL_MODEL, TRIAL_MODEL, arguments.relu_model, 256, 1)
+        models = Models(
+            TRIAL_SHAPE, TRIAL_MODEL, TRIAL_MODEL, arguments.relu_model, 256, 1, TRIAL_MIXTURE
+        )
     os.environ["HEARTH_CACHE"] = str(folder / "cache")  # The user's profiles must not count.
     files = ModelFiles(folder, models, hearth, peer)
     return Session(hearth, peer, files, folder / "results", arguments.wiki, sizes)

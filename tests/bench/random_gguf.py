@@ -1,4 +1,4 @@
-"""Writes a llama GGUF of any size with random matrices, one tensor in memory at a time."""
+"""Writes a llama or qwen3moe GGUF of random matrices, with one tensor in memory at a time."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -32,6 +32,45 @@ class Shape:
     def kv_bytes(self, context: int) -> int:
         """Keys and values in F16."""
         return context * self.layers * 2 * self.width * 2
+
+
+@dataclass(frozen=True)
+class MixtureShape(Shape):
+    """The defaults are Qwen3-30B-A3B's."""
+
+    layers: int = 48
+    width: int = 2048
+    neurons: int = 768
+    vocabulary: int = 151936
+    kv_heads: int = 4
+    head_width: int = 128
+    experts: int = 128
+    picks: int = 8
+
+    def kv_bytes(self, context: int) -> int:
+        return context * self.layers * 2 * self.kv_heads * self.head_width * 2
+
+
+def as_mixture(matrix: Matrix, shape: MixtureShape) -> Iterator[Matrix]:
+    layer, _, name = matrix.name.rpartition(".")
+    queries = shape.heads * shape.head_width
+    if name == "ffn_gate":
+        yield Matrix(
+            f"{layer}.ffn_gate_inp", shape.experts, shape.width, matrix.weight_rms, Kind.F32
+        )
+    if name.startswith("ffn"):
+        yield replace(
+            matrix,
+            name=f"{matrix.name}_exps",
+            rows=shape.experts * matrix.rows,
+            stack=shape.experts,
+        )
+    elif name in ("attn_k", "attn_v"):
+        yield replace(matrix, rows=shape.kv_heads * shape.head_width)
+    elif name == "attn_q":
+        yield replace(matrix, rows=queries)
+    else:
+        yield replace(matrix, columns=queries) if name == "attn_output" else matrix
 
 
 def q4_0_matrices(shape: Shape) -> Iterator[Matrix]:
@@ -89,9 +128,12 @@ Q4_K_M = Recipe("q4_k_m.gguf", q4_k_m_matrices, gguf.LlamaFileType.MOSTLY_Q4_K_M
 RELU = Recipe("q4_0.powerinfer.gguf", relu_matrices, magic=b"PWRI")
 
 
-def norm_names(shape: Shape) -> list[str]:
-    per_layer = [f"blk.{i}.{kind}_norm" for i in range(shape.layers) for kind in ("attn", "ffn")]
-    return [*per_layer, "output_norm"]
+def norm_widths(shape: Shape) -> dict[str, int]:
+    kinds = {"attn": shape.width, "ffn": shape.width}
+    if isinstance(shape, MixtureShape):
+        kinds |= {"attn_q": shape.head_width, "attn_k": shape.head_width}
+    widths = {f"blk.{i}.{kind}_norm": kinds[kind] for i in range(shape.layers) for kind in kinds}
+    return widths | {"output_norm": shape.width}
 
 
 def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
@@ -119,15 +161,23 @@ def add_header(writer: gguf.GGUFWriter, shape: Shape, matrices: list[Matrix]) ->
     writer.add_embedding_length(shape.width)
     writer.add_feed_forward_length(shape.neurons)
     writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.heads)
+    if isinstance(shape, MixtureShape):
+        writer.add_head_count_kv(shape.kv_heads)
+        writer.add_key_length(shape.head_width)
+        writer.add_value_length(shape.head_width)
+        writer.add_expert_count(shape.experts)
+        writer.add_expert_used_count(shape.picks)
+        writer.add_expert_feed_forward_length(shape.neurons)
+    else:
+        writer.add_head_count_kv(shape.heads)
     writer.add_layer_norm_rms_eps(1e-5)
     add_vocabulary(writer, shape.vocabulary)
-    for name in norm_names(shape):
-        writer.add_tensor_info(f"{name}.weight", [shape.width], np.dtype("<f4"), 4 * shape.width)
+    for name, width in norm_widths(shape).items():
+        writer.add_tensor_info(f"{name}.weight", [width], np.dtype("<f4"), 4 * width)
     for matrix in matrices:
         writer.add_tensor_info(
             f"{matrix.name}.weight",
-            [matrix.rows, matrix.row_bytes],
+            matrix.byte_shape,
             np.dtype(np.uint8),
             matrix.rows * matrix.row_bytes,
             matrix.kind,
@@ -136,14 +186,16 @@ def add_header(writer: gguf.GGUFWriter, shape: Shape, matrices: list[Matrix]) ->
 
 def write_model(path: Path, shape: Shape, recipe: Recipe) -> None:
     matrices = list(recipe.matrices(shape))
-    writer = gguf.GGUFWriter(path, "llama")
+    if isinstance(shape, MixtureShape):
+        matrices = [part for matrix in matrices for part in as_mixture(matrix, shape)]
+    writer = gguf.GGUFWriter(path, "qwen3moe" if isinstance(shape, MixtureShape) else "llama")
     writer.add_file_type(recipe.file_type)
     add_header(writer, shape, matrices)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    for _ in norm_names(shape):
-        writer.write_tensor_data(np.ones(shape.width, "<f4"))
+    for width in norm_widths(shape).values():
+        writer.write_tensor_data(np.ones(width, "<f4"))
     for seed, matrix in enumerate(matrices):
         writer.write_tensor_data(random_blocks(matrix, seed))
     writer.close()

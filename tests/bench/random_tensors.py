@@ -25,11 +25,17 @@ class Matrix:
     kind: Kind = Kind.Q4_0
     # Q4_0 only: the weights' mean, from -1 to 1, in units of about a fifth of their RMS.
     lean: float = 0
+    stack: int = 1  # Matrices, which share the rows equally.
 
     @property
     def row_bytes(self) -> int:
         weights, size = gguf.GGML_QUANT_SIZES[self.kind]
         return self.columns // weights * size
+
+    @property
+    def byte_shape(self) -> list[int]:
+        each = [self.rows // self.stack, self.row_bytes]
+        return each if self.stack == 1 else [self.stack, *each]
 
 
 def scaled_blocks(kind: Kind, lean: float, scale: float, count: int, seed: int) -> Bytes:
@@ -53,6 +59,11 @@ def unscaled_rms(kind: Kind) -> float:
 
 
 def random_blocks(matrix: Matrix, seed: int) -> Bytes:
+    if matrix.kind == Kind.F32:
+        values = np.random.default_rng(seed).standard_normal(
+            (matrix.rows, matrix.columns), np.float32
+        )
+        return (values * matrix.weight_rms).astype("<f4").view(np.uint8)
     count = matrix.rows * matrix.columns // gguf.GGML_QUANT_SIZES[matrix.kind][0]
     scale = matrix.weight_rms / unscaled_rms(matrix.kind)
     return scaled_blocks(matrix.kind, matrix.lean, scale, count, seed).reshape(matrix.rows, -1)

@@ -1,6 +1,6 @@
 """The tables of speed, from whichever experiments have results."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -55,8 +55,8 @@ AGAINST_PEER = (
 )
 
 
-def peer_rows(results: Results) -> Iterator[list[str]]:
-    for row in AGAINST_PEER:
+def peer_rows(results: Results, comparisons: Sequence[Comparison]) -> Iterator[list[str]]:
+    for row in comparisons:
         if not (result := results.get(row.experiment)):
             continue
         _, base = max((median(figures(result, name)), name) for name in row.bases)
@@ -74,7 +74,7 @@ def peer_rows(results: Results) -> Iterator[list[str]]:
         yield [row.work.format(**result), *speeds, measured, target, verdict(met), settings]
 
 
-def against_peer(results: Results) -> str:
+def against_peer(results: Results, comparisons: Sequence[Comparison] = AGAINST_PEER) -> str:
     header = [
         "tokens/s",
         "Hearth",
@@ -84,7 +84,7 @@ def against_peer(results: Results) -> str:
         "verdict",
         "llama.cpp's settings",
     ]
-    rows = list(peer_rows(results))
+    rows = list(peer_rows(results, comparisons))
     return table(header, rows) if rows else ""
 
 

@@ -22,7 +22,7 @@ from random_gguf import Q4_K_M, RELU
 from random_tensors import random_blocks
 from session import Sizes, alternate, best_settings
 from speed_runs import predicted_shares
-from speed_tables import peer_rows
+from speed_tables import AGAINST_PEER, peer_rows
 from support.forward_pass import log_softmax
 from support.logits import chunked, hearth_logits, mean_kl
 from support.programs import hearth_json, program
@@ -136,7 +136,7 @@ def result(probe=100, **speeds):
     ],
 )
 def test_speed_verdicts(results, met):
-    ((*_, verdict, _settings),) = peer_rows(results)
+    ((*_, verdict, _settings),) = peer_rows(results, AGAINST_PEER)
     assert verdict == ("met" if met else "**missed**")
 
 

@@ -1,4 +1,4 @@
-"""Hearth's perplexity against llama.cpp's, on a real model that llama.cpp's tools quantized."""
+"""Hearth's perplexity against llama.cpp's, on real models that llama.cpp's tools quantized."""
 
 import re
 import sys
@@ -25,16 +25,22 @@ def run_tool(*command):
     return done.stdout + done.stderr
 
 
-@pytest.fixture(scope="module")
-def quantized(kept, download, llama_cpp_source, llama_cpp_program):
+MODELS = {
+    "smollm2-1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "granite-1b": "ibm-granite/granite-3.1-1b-a400m-instruct",
+}
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def quantized(request, kept, download, llama_cpp_source, llama_cpp_program):
     """Its widths divide by 256, or llama.cpp would fall back on other types."""
-    path = kept / "smollm2-1.7b-Q4_K_M.gguf"
+    path = kept / f"{request.param}-Q4_K_M.gguf"
     if not path.exists():
         quantize = llama_cpp_program("llama-quantize")
         convert = (sys.executable, llama_cpp_source / "convert_hf_to_gguf.py", "--outtype", "f16")
         with tempfile.TemporaryDirectory(dir=kept) as folder:
             floats, result = Path(folder, "f16.gguf"), Path(folder, path.name)
-            run_tool(*convert, download("HuggingFaceTB/SmolLM2-1.7B-Instruct"), "--outfile", floats)
+            run_tool(*convert, download(MODELS[request.param]), "--outfile", floats)
             run_tool(quantize, floats, result, "Q4_K_M")
             result.rename(path)
     types = {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
@@ -69,7 +75,7 @@ def measured(quantized, score):
 @pytest.fixture(scope="module")
 def unrounded(kept, quantized, score, llama_cpp_program):
     """The same on those weights decoded to F16. With K-quants, llama.cpp rounds its activations
-    to 8 bits in blocks of 256, which alone adds 1% to this model's perplexity."""
+    to 8 bits in blocks of 256, which alone adds 1% to SmolLM2's perplexity."""
     log = quantized.with_suffix(f".{CHUNKS}.f16.log")
     if not log.exists():
         with tempfile.TemporaryDirectory(dir=kept) as folder:
@@ -82,7 +88,7 @@ def unrounded(kept, quantized, score, llama_cpp_program):
 
 
 def test_the_perplexity_of_q4_k_m(measured, unrounded, quantized, capsys):
-    """SmolLM2 has no BOS, which llama-perplexity would put in place of each first token."""
+    """Neither model adds a BOS, which llama-perplexity would put in place of each first token."""
     (rounded, chunks), scores = measured, []
     for tokens in chunks:
         steps = chunked(tokens[:FIRST_SCORED], FIRST_SCORED, first_output=FIRST_SCORED)
