@@ -54,18 +54,21 @@ void for_each_tile(WeightType type, const std::byte* source, size_t columns, Vis
 template <WeightType kType>
 void tile_row(const RowMatrix matrix, std::byte* row, const std::byte* source) {
   static constexpr Coding kCoding = coding_of(kType);
+  constexpr size_t kGroupBytes = code_bytes(kType, kGroup);
+  std::byte* sub_scales = row + matrix.sub_scale_offset();
+  const std::array factors = {row + matrix.factor_offset(0), row + matrix.factor_offset(1)};
   for_each_tile(kType, source, matrix.columns, [&](std::span<const CodedGroup> tile, size_t first) {
     const size_t word_stride = 4 * tile.size();
     for (size_t lane = 0; lane < tile.size(); ++lane) {
-      std::byte* low = row + code_bytes(kType, first * kGroup) + 4 * lane;
+      std::byte* low = row + first * kGroupBytes + 4 * lane;
       write_codes<kType>(tile[lane].codes.data(), low, low + kCoding.low_bits() * word_stride,
                          word_stride);
       const GroupScales& scales = tile[lane].scales;
-      std::memcpy(row + matrix.sub_scale_offset() + (first + lane) * kCoding.sub_scale_bytes(),
-                  &scales.sub_scales, kCoding.sub_scale_bytes());
-      std::byte* block = row + (first + lane) / kCoding.block_groups() * sizeof(uint16_t);
-      store_bits(scales.factor, block + matrix.factor_offset(0));
-      if (kCoding.minimums) store_bits(scales.minimum_factor, block + matrix.factor_offset(1));
+      std::memcpy(sub_scales + (first + lane) * kCoding.sub_scale_bytes(), &scales.sub_scales,
+                  kCoding.sub_scale_bytes());
+      const size_t block = (first + lane) / kCoding.block_groups() * sizeof(uint16_t);
+      store_bits(scales.factor, factors[0] + block);
+      if (kCoding.minimums) store_bits(scales.minimum_factor, factors[1] + block);
     }
   });
 }
