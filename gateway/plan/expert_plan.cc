@@ -72,13 +72,17 @@ void choose_expert_cache(Plan& plan, const ExpertPlanner& planner, const Hardwar
   }
   DeviceSplit copying = plan.split;
   copying.copies_experts = true;
-  if (!asked && planner.ram_bytes(copying) > memory_limits().total &&
-      planner.ram_bytes(plan.split) <= memory_limits().total) {
+  const size_t swaps = swaps_at_once(experts.slot_bytes);
+  const size_t in_transit = (swaps + kRingSlots * hardware.lend.size()) * experts.slot_bytes;
+  // The copies are not worth swapping for, so this goes by the RAM that is free.
+  const MemoryLimits memory = memory_limits();
+  if (!asked && planner.ram_bytes(copying) + in_transit > memory.available &&
+      planner.ram_bytes(plan.split) <= memory.total) {
     experts.why_fixed = ", since RAM has no room for the hot experts too";
     return;
   }
   plan.split = planner.adopt(std::move(copying));
-  experts.swaps = swaps_at_once(experts.slot_bytes);
+  experts.swaps = swaps;
 }
 
 void place_experts(Plan& plan) {
