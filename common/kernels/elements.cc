@@ -1,8 +1,10 @@
 #include "common/kernels/elements.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "common/model/blocks.h"
+#include "common/model/grid_blocks.h"
 
 namespace hearth {
 namespace {
@@ -23,11 +25,29 @@ uint8_t code_at(const Coding& coding, const std::byte* low, const std::byte* hig
 
 GroupScales scales_at(const Coding& coding, const std::byte* factor,
                       const std::byte* minimum_factor, const std::byte* sub_scales) {
-  GroupScales scales{load_bits(factor)};
+  GroupScales scales;
+  if (coding.factors() > 0) scales.factor = load_bits(factor);
   if (coding.minimums) scales.minimum_factor = load_bits(minimum_factor);
   std::copy_n(sub_scales, coding.sub_scale_bytes(),
               reinterpret_cast<std::byte*>(&scales.sub_scales));
   return scales;
+}
+
+// `stored` has the group's extras for its sub-scales.
+CodedGroup grid_at(const Coding& coding, const std::byte* words, size_t word_stride,
+                   GroupScales stored) {
+  PackedGrid group{.extras = stored.sub_scales, .factor = stored.factor};
+  for (size_t k = 0; k < coding.bits; ++k) std::memcpy(&group.words[k], words + k * word_stride, 4);
+  return group.coded(coding);
+}
+
+uint8_t down_code(const DownMatrix& matrix, size_t neuron, size_t column) {
+  const Coding coding = coding_of(matrix.type);
+  const std::byte* row = matrix.row(neuron);
+  const size_t words_before = column / kGroup * 4;
+  return code_at(coding, row + words_before * coding.low_bits(),
+                 row + matrix.rest_offset() + words_before * coding.high_bits(), 4,
+                 column % kGroup);
 }
 
 }  // namespace
@@ -49,6 +69,7 @@ CodedGroup row_group(const RowMatrix& matrix, size_t row, size_t group) {
   CodedGroup result{
       .scales = scales_at(coding, block + matrix.factor_offset(0), block + matrix.factor_offset(1),
                           start + matrix.sub_scale_offset() + group * coding.sub_scale_bytes())};
+  if (coding.has_grid()) return grid_at(coding, low, word_stride, result.scales);
   for (size_t i = 0; i < kGroup; ++i) {
     result.codes[i] = code_at(coding, low, low + coding.low_bits() * word_stride, word_stride, i);
   }
@@ -64,35 +85,33 @@ void decode_row(const RowMatrix& matrix, size_t row, std::span<float> values) {
   }
 }
 
-int down_value(const DownMatrix& matrix, size_t neuron, size_t column) {
-  const Coding coding = coding_of(matrix.type);
-  const std::byte* row = matrix.row(neuron);
-  const size_t words_before = column / kGroup * 4;
-  return coding.value(code_at(coding, row + words_before * coding.low_bits(),
-                              row + matrix.rest_offset() + words_before * coding.high_bits(), 4,
-                              column % kGroup));
-}
-
-Scaling down_scaling(const DownMatrix& matrix, size_t group, unsigned half, size_t column) {
+CodedGroup down_group(const DownMatrix& matrix, size_t group, size_t column) {
   const Coding coding = coding_of(matrix.type);
   const std::byte* factor = matrix.factors(matrix.block(group)) + column * sizeof(uint16_t);
-  return scales_at(coding, factor, factor + matrix.width * sizeof(uint16_t),
-                   matrix.sub_scales(group) + column * coding.sub_scale_bytes())
-      .scaling(coding, half);
+  const std::byte* vectors = matrix.sub_scales(group);
+  CodedGroup result{
+      .scales = scales_at(coding, factor, factor + matrix.width * sizeof(uint16_t),
+                          vectors + matrix.grid_bytes() + column * coding.sub_scale_bytes())};
+  if (coding.has_grid())
+    return grid_at(coding, vectors + 4 * column, 4 * matrix.width, result.scales);
+  size_t neuron = matrix.group_starts[group];
+  for (uint32_t members = matrix.members(group); members != 0; members &= members - 1)
+    result.codes[std::countr_zero(members)] = down_code(matrix, neuron++, column);
+  return result;
 }
 
 float down_float(const DownMatrix& matrix, size_t neuron, size_t column) {
   const std::byte* row = matrix.row(neuron);
   if (is_float(matrix.type)) return float_at(matrix.type, row, column);
   return float_at(WeightType::kF16, row + matrix.rest_offset(), column / kGroup) *
-         static_cast<float>(down_value(matrix, neuron, column));
+         static_cast<float>(coding_of(matrix.type).value(down_code(matrix, neuron, column)));
 }
 
 float down_weight(const DownMatrix& matrix, size_t group, size_t neuron, size_t column) {
   if (matrix.takes_floats()) return down_float(matrix, neuron, column);
-  const unsigned half = neuron - matrix.group_starts[group] < matrix.first_half(group) ? 0 : 1;
-  return coding_of(matrix.type)
-      .weight(down_scaling(matrix, group, half, column), down_value(matrix, neuron, column));
+  std::array<float, kGroup> weights;
+  down_group(matrix, group, column).decode(coding_of(matrix.type), weights.data());
+  return weights[matrix.place(group, neuron)];
 }
 
 }  // namespace hearth

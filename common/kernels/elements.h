@@ -16,11 +16,9 @@ float float_at(WeightType type, const std::byte* row, size_t index);
 CodedGroup row_group(const RowMatrix& matrix, size_t row, size_t group);
 void decode_row(const RowMatrix& matrix, size_t row, std::span<float> values);
 
-// Of a matrix of codes.
-int down_value(const DownMatrix& matrix, size_t neuron, size_t column);
-
-// Of a matrix that does not take floats.
-Scaling down_scaling(const DownMatrix& matrix, size_t group, unsigned half, size_t column);
+// Of a matrix that does not take floats: one column of a group, with its codes at the places of
+// DownMatrix::members().
+CodedGroup down_group(const DownMatrix& matrix, size_t group, size_t column);
 
 // Of a matrix that does.
 float down_float(const DownMatrix& matrix, size_t neuron, size_t column);

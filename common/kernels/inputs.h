@@ -51,7 +51,7 @@ class InputQuantizer {
 };
 
 // One token's activations for a group of a DownMatrix of codes, ready for broadcasts.
-// The neurons of its second half, if it has one, start at place 16.
+// They lie at the places of DownMatrix::members().
 struct GroupInput {
   // Each quad as QuadInput. The code in place i is byte i % 4 of word i / 2.
   uint32_t words[kGroup / 2];
@@ -62,7 +62,7 @@ struct GroupInput {
 // Whether the sums of a group of `down` fit in 16 bits, so that kernels may take its neurons in
 // pairs.
 constexpr bool sums_pairs(WeightType type) {
-  return coding_of(type).bits == 4 && !coding_of(type).table;
+  return coding_of(type).bits == 4 && !coding_of(type).has_table();
 }
 
 // Four codes: as two pairs that are each written twice, or else all four in both words.

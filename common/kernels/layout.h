@@ -26,7 +26,8 @@ inline constexpr size_t kRowAlignment = 16;  // A GPU loads this many bytes at a
 //
 // A group's words are those of its low plane and then its high plane. In a tile of n groups (8, or
 // fewer in the last), word k * n + g is word k of group g. So each lane of a vector stays within
-// one group, and one vector of scales serves a whole tile.
+// one group, and one vector of scales serves a whole tile. A grid type has the words of its
+// GridGroup.
 struct RowMatrix {
   const std::byte* data = nullptr;
   WeightType type = WeightType::kF32;
@@ -55,11 +56,16 @@ struct RowMatrix {
 // Its block has a vector of factors, and maybe one of minimum factors. A group holds 1 to kGroup
 // neurons, as some may live on another worker.
 //
+// The neurons of a grid type share their indices, so they have no rows. Ahead of its vector of
+// extras, each group has a vector for each word of its GridGroup, whichever of its neurons are
+// held.
+//
 // If `row_scaled`, the file's blocks ran along the neuron, and the row ends with their factors.
 struct DownMatrix {
   const std::byte* codes = nullptr;   // [neurons][stride()]
   const std::byte* scales = nullptr;  // Each group's sub-scales, then each block's factors.
-  // [groups + 1]. With sub-scales, each group's block() and first_half() follow.
+  // [groups + 1]. With sub-scales, each group's block() follows, with its first_half() or for a
+  // grid its members().
   const uint32_t* group_starts = nullptr;
   WeightType type = WeightType::kF32;
   size_t neurons = 0;
@@ -70,15 +76,20 @@ struct DownMatrix {
 
   // Whether its kernels take activations as they are, and not rounded by group.
   constexpr bool takes_floats() const { return is_float(type) || row_scaled; }
-  constexpr bool has_sub_scales() const { return coding_of(type).sub_scale_bytes() > 0; }
+  constexpr bool has_sub_scales() const { return coding_of(type).sub_scales != SubScales::kNone; }
+  constexpr bool has_grid() const { return coding_of(type).has_grid(); }
 
   // Where a row's high planes start, or its factors.
   constexpr size_t rest_offset() const { return width * coding_of(type).low_bits() / 8; }
   constexpr size_t stride() const {
+    if (has_grid()) return 0;
     const size_t factor_bytes = row_scaled ? width / kGroup * sizeof(uint16_t) : 0;
     return round_up(code_bytes(type, width) + factor_bytes, kRowAlignment);
   }
-  constexpr size_t sub_scale_bytes() const { return width * coding_of(type).sub_scale_bytes(); }
+  constexpr size_t grid_bytes() const { return has_grid() ? code_bytes(type, width * kGroup) : 0; }
+  constexpr size_t sub_scale_bytes() const {
+    return grid_bytes() + width * coding_of(type).sub_scale_bytes();
+  }
   constexpr size_t factor_bytes() const {
     return row_scaled ? 0 : width * coding_of(type).factors() * sizeof(uint16_t);
   }
@@ -102,10 +113,25 @@ struct DownMatrix {
   constexpr size_t block(size_t group) const {
     return has_sub_scales() ? group_starts[groups + 1 + 2 * group] : group;
   }
-  // How many of the group's neurons take its first scaling.
+  // How many of the group's neurons take its first scaling. Not for a grid.
   constexpr size_t first_half(size_t group) const {
     return coding_of(type).halves() == 2 ? group_starts[groups + 2 + 2 * group]
                                          : group_starts[group + 1] - group_starts[group];
+  }
+  // A bit for each place that one of the group's neurons takes, in their order. Those of the second
+  // scaling start at place 16, and those of a grid keep their places in the file's group.
+  constexpr uint32_t members(size_t group) const {
+    if (has_grid()) return group_starts[groups + 2 + 2 * group];
+    const auto run = [](size_t count) { return (uint64_t{1} << count) - 1; };
+    const size_t rest = group_starts[group + 1] - group_starts[group] - first_half(group);
+    return run(first_half(group)) | run(rest) << kGroup / 2;
+  }
+  constexpr unsigned place(size_t group, size_t neuron) const {
+    const uint32_t taken = members(group);
+    size_t earlier = neuron - group_starts[group];
+    unsigned at = 0;
+    while (at + 1 < kGroup && ((taken >> at & 1) == 0 || earlier-- > 0)) ++at;
+    return at;
   }
 };
 

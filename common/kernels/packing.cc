@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "common/model/blocks.h"
-#include "common/model/groups.h"
+#include "common/model/grid_blocks.h"
 
 namespace hearth {
 namespace {
@@ -67,10 +67,35 @@ void tile_row(const RowMatrix matrix, std::byte* row, const std::byte* source) {
       std::memcpy(sub_scales + (first + lane) * kCoding.sub_scale_bytes(), &scales.sub_scales,
                   kCoding.sub_scale_bytes());
       const size_t block = (first + lane) / kCoding.block_groups() * sizeof(uint16_t);
-      store_bits(scales.factor, factors[0] + block);
+      if (kCoding.factors() > 0) store_bits(scales.factor, factors[0] + block);
       if (kCoding.minimums) store_bits(scales.minimum_factor, factors[1] + block);
     }
   });
+}
+
+template <WeightType kType>
+void write_grid(const PackedGrid& group, std::byte* words, size_t word_stride, std::byte* extras,
+                std::byte* factor) {
+  constexpr Coding kCoding = coding_of(kType);
+  for (size_t k = 0; k < kCoding.bits; ++k)
+    std::memcpy(words + k * word_stride, &group.words[k], 4);
+  std::memcpy(extras, &group.extras, kCoding.sub_scale_bytes());
+  store_bits(group.factor, factor);
+}
+
+template <WeightType kType>
+void tile_grid_row(const RowMatrix matrix, std::byte* row, const std::byte* source) {
+  constexpr size_t kExtraBytes = coding_of(kType).sub_scale_bytes();
+  const size_t block_bytes = info(kType).block_bytes;
+  std::byte* extras = row + matrix.sub_scale_offset();
+  std::byte* factors = row + matrix.factor_offset();
+  for (size_t tile = 0; tile < matrix.columns / kTile; ++tile, source += block_bytes) {
+    for (size_t g = 0; g < kTileGroups; ++g, extras += kExtraBytes) {
+      write_grid<kType>(PackedGrid::of(kType, source, g),
+                        row + code_bytes(kType, tile * kTile) + 4 * g, 4 * kTileGroups, extras,
+                        factors + 2 * tile);
+    }
+  }
 }
 
 // 32 columns of a neuron's row.
@@ -150,13 +175,31 @@ void transpose_codes(const DownMatrix matrix, const ColumnJob& job) {
       std::memcpy(&square[i * kGroup], codes.data(), kGroup);
       std::memcpy(sub_scales + column * kCoding.sub_scale_bytes(), &scales.sub_scales,
                   kCoding.sub_scale_bytes());
-      store_bits(scales.factor, factors + 2 * column);
+      if (kCoding.factors() > 0) store_bits(scales.factor, factors + 2 * column);
       if (kCoding.minimums)
         store_bits(scales.minimum_factor, factors + 2 * (matrix.width + column));
     }
     transpose(square);
     for (size_t i = first; i < matrix.group_starts[group + 1]; ++i) {
       write_strip<kType>(matrix, i, job.column, &square[job.neurons[i] % kGroup * kGroup]);
+    }
+  }
+}
+
+template <WeightType kType>
+void transpose_grids(const DownMatrix matrix, const ColumnJob& job) {
+  const size_t block_bytes = info(kType).block_bytes;
+  for (size_t group = 0; group < matrix.groups; ++group) {
+    const size_t in_file = job.neurons[matrix.group_starts[group]] / kGroup;
+    const std::byte* block = job.source + in_file / kTileGroups * block_bytes;
+    std::byte* words = writable(matrix.sub_scales(group));
+    std::byte* factors = writable(matrix.factors(matrix.block(group)));
+    for (size_t column = job.column; column < job.column + kGroup;
+         ++column, block += job.source_stride) {
+      write_grid<kType>(PackedGrid::of(kType, block, in_file % kTileGroups), words + 4 * column,
+                        4 * matrix.width,
+                        words + matrix.grid_bytes() + column * coding_of(kType).sub_scale_bytes(),
+                        factors + 2 * column);
     }
   }
 }
@@ -169,6 +212,8 @@ void pack_row(const RowMatrix& matrix, size_t row, const std::byte* source) {
     constexpr WeightType kType = decltype(type)::value;
     if constexpr (is_float(kType)) {
       std::memcpy(target, source, matrix.stride());
+    } else if constexpr (coding_of(kType).has_grid()) {
+      tile_grid_row<kType>(typed<kType>(matrix), target, source);
     } else {
       tile_row<kType>(typed<kType>(matrix), target, source);
     }
@@ -197,6 +242,8 @@ void pack_columns(const DownMatrix& matrix, std::span<const uint32_t> neurons, s
     if constexpr (is_float(kType)) {
       using Bits = std::conditional_t<kType == WeightType::kF32, uint32_t, uint16_t>;
       transpose_floats<Bits>(matrix, job);
+    } else if constexpr (coding_of(kType).has_grid()) {
+      transpose_grids<kType>(typed<kType>(matrix), job);
     } else {
       transpose_codes<kType>(typed<kType>(matrix), job);
     }

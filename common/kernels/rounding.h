@@ -63,10 +63,12 @@ GroupInput make_group_input(const DownMatrix& matrix, size_t group,
   const Coding coding = coding_of(matrix.type);
   std::array<float, kGroup> placed;
   if (activations.size() < kGroup) {
-    const size_t first_half = matrix.first_half(group);
+    uint32_t members = matrix.members(group);
     placed = {};
-    std::ranges::copy(activations.first(first_half), placed.begin());
-    std::ranges::copy(activations.subspan(first_half), placed.begin() + kGroup / 2);
+    for (const float activation : activations) {
+      placed[std::countr_zero(members)] = activation;
+      members &= members - 1;
+    }
     activations = placed;
   }
   const auto [codes, sums, scale] = round_group(activations.data());

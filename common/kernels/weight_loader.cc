@@ -35,7 +35,8 @@ std::vector<uint32_t> make_group_table(std::span<const uint32_t> neurons, DownMa
       table.push_back(i);
       details.insert(details.end(), {static_cast<uint32_t>(matrix.blocks - 1), 0});
     }
-    if (neurons[i] % kGroup < kGroup / 2) ++details.back();
+    const uint32_t place = neurons[i] % kGroup;
+    details.back() += matrix.has_grid() ? 1U << place : place < kGroup / 2 ? 1 : 0;
   }
   matrix.neurons = neurons.size();
   matrix.groups = table.size();

@@ -116,6 +116,14 @@ bool exponents_are_finite(const std::byte* first, size_t count, size_t stride = 
   return carries < kExponent + kStep;
 }
 
+// Above this exponent, MXFP4's largest value overflows a float.
+bool powers_are_finite(const std::byte* first, size_t count, size_t stride) {
+  constexpr std::byte kLargestExponent{252};
+  std::byte largest{};
+  for (size_t i = 0; i < count; ++i) largest = std::max(largest, first[i * stride]);
+  return largest <= kLargestExponent;
+}
+
 }  // namespace
 
 bool all_finite(WeightType type, std::span<const std::byte> blocks) {
@@ -127,6 +135,7 @@ bool all_finite(WeightType type, std::span<const std::byte> blocks) {
     case WeightType::kF32: return exponents_are_finite<uint32_t, 0x7F800000>(first, count);
     case WeightType::kBF16: return exponents_are_finite<uint16_t, 0x7F80>(first, count);
     case WeightType::kF16: return exponents_are_finite<uint16_t, kHalfExponent>(first, count);
+    case WeightType::kMXFP4: return powers_are_finite(first, count, format.block_bytes);
     default: break;
   }
   const auto factors_are_finite = [&](const std::byte* factor) {

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "common/model/blocks.h"
+#include "common/model/grid_blocks.h"
 
 // GGUF's block formats. Offsets count bytes from the start of a block, and `g` is a group's number
 // within it.
@@ -67,6 +68,8 @@ Codes read_codes(const uint8_t* block, unsigned g) {
   Codes codes{};
   if constexpr (kType == WeightType::kQ8_0) {
     std::memcpy(codes.data(), block + 2, kGroup);
+  } else if constexpr (kType == WeightType::kMXFP4) {
+    codes = split_nibbles(block + 1);
   } else if constexpr (kCoding.block_groups() == 1) {
     const uint8_t* after_factors = block + 2 * kCoding.factors();
     codes = split_nibbles(after_factors + 4 * kCoding.high_bits());
@@ -92,6 +95,7 @@ Codes read_codes(const uint8_t* block, unsigned g) {
 
 unsigned read_sub_scales(WeightType type, const uint8_t* block, unsigned g) {
   switch (type) {
+    case WeightType::kMXFP4: return block[0];
     case WeightType::kQ2_K: return load_bits(block + 2 * g);
     case WeightType::kQ3_K:
       return q3_scale(block + 96, 2 * g) | q3_scale(block + 96, 2 * g + 1) << 8;
@@ -128,7 +132,13 @@ void unpack_blocks(const uint8_t* block, std::span<CodedGroup> groups) {
 void unpack_groups(WeightType type, const std::byte* blocks, std::span<CodedGroup> groups) {
   with_type(type, [&](auto constant) {
     constexpr WeightType kType = decltype(constant)::value;
-    if constexpr (!is_float(kType)) {
+    if constexpr (constexpr Coding kCoding = coding_of(kType); kCoding.has_grid()) {
+      const size_t block_bytes = info(kType).block_bytes;
+      for (size_t i = 0; i < groups.size(); ++i) {
+        const std::byte* block = blocks + i / kCoding.block_groups() * block_bytes;
+        groups[i] = PackedGrid::of(kType, block, i % kCoding.block_groups()).coded(kCoding);
+      }
+    } else if constexpr (!is_float(kType)) {
       unpack_blocks<kType>(reinterpret_cast<const uint8_t*>(blocks), groups);
     }
   });

@@ -15,7 +15,8 @@ namespace {
 // About how far random codes and sub-scales spread the weights, for a factor of 1.
 float spread_of(WeightType type) {
   const Coding coding = coding_of(type);
-  const float values = static_cast<float>(coding.table ? 256 : 1 << coding.bits) / std::sqrt(12.0F);
+  const float values =
+      static_cast<float>(coding.has_table() ? 256 : 1 << coding.bits) / std::sqrt(12.0F);
   switch (type) {
     case WeightType::kQ2_K: return 13 * values;
     case WeightType::kQ3_K:
@@ -23,6 +24,12 @@ float spread_of(WeightType type) {
     case WeightType::kQ4_K:
     case WeightType::kQ5_K: return 56 * values;
     case WeightType::kQ6_K: return 74 * values;
+    case WeightType::kIQ2_XXS:
+    case WeightType::kIQ2_XS:
+    case WeightType::kIQ2_S: return 52;
+    case WeightType::kIQ3_XXS:
+    case WeightType::kIQ3_S: return 145;
+    case WeightType::kMXFP4: return 6;
     default: return values;
   }
 }
@@ -40,6 +47,10 @@ void fill_random_blocks(const WeightTypeInfo& type, float deviation, Random& ran
     for (size_t at = 2; at < type.block_bytes; at += sizeof(uint64_t)) {
       const uint64_t bytes = random.next();
       std::memcpy(block + at, &bytes, std::min(sizeof(bytes), type.block_bytes - at));
+    }
+    if (coding.factors() == 0) {
+      *block = static_cast<std::byte>(128 + std::ilogb(half_to_float(typical)) + (first & 1));
+      continue;
     }
     const auto factor = static_cast<uint16_t>(typical ^ (first & 0x80FF));
     store_bits(factor, block + type.factor_offset);

@@ -23,9 +23,15 @@ enum class WeightType : uint32_t {
   kQ4_K = 12,
   kQ5_K = 13,
   kQ6_K = 14,
+  kIQ2_XXS = 16,
+  kIQ2_XS = 17,
+  kIQ3_XXS = 18,
   kIQ4_NL = 20,
+  kIQ3_S = 21,
+  kIQ2_S = 22,
   kIQ4_XS = 23,
   kBF16 = 30,
+  kMXFP4 = 39,
 };
 
 // Every type of codes is made of groups of this many weights. Model widths are multiples of it.
@@ -43,7 +49,7 @@ struct WeightTypeInfo {
   size_t bytes(size_t weights) const { return weights / block_weights * block_bytes; }
 };
 
-inline constexpr std::array<WeightTypeInfo, 15> kWeightTypes = {{
+inline constexpr std::array<WeightTypeInfo, 21> kWeightTypes = {{
     {WeightType::kF32, "F32", 1, 4},
     {WeightType::kF16, "F16", 1, 2},
     {WeightType::kBF16, "BF16", 1, 2},
@@ -59,6 +65,12 @@ inline constexpr std::array<WeightTypeInfo, 15> kWeightTypes = {{
     {WeightType::kQ6_K, "Q6_K", 256, 210, 208},
     {WeightType::kIQ4_NL, "IQ4_NL", 32, 18},
     {WeightType::kIQ4_XS, "IQ4_XS", 256, 136},
+    {WeightType::kIQ2_XXS, "IQ2_XXS", 256, 66},
+    {WeightType::kIQ2_XS, "IQ2_XS", 256, 74},
+    {WeightType::kIQ2_S, "IQ2_S", 256, 82},
+    {WeightType::kIQ3_XXS, "IQ3_XXS", 256, 98},
+    {WeightType::kIQ3_S, "IQ3_S", 256, 110},
+    {WeightType::kMXFP4, "MXFP4", 32, 17},
 }};
 
 // Null if Hearth does not read the type with this GGUF number.

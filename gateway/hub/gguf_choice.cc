@@ -11,12 +11,12 @@
 namespace hearth::hub {
 namespace {
 
-// Q4_K_M as in llama.cpp, then its neighbours, the larger, the older, the smaller, and floats.
-// A bare Q4 is how PowerInfer's repositories name theirs.
-constexpr std::array<std::string_view, 25> kPreferredTags = {
-    "Q4_K_M", "Q4_K", "Q4_K_S", "Q5_K_M", "Q5_K", "Q5_K_S", "Q6_K",   "Q8_0",   "IQ4_XS",
-    "IQ4_NL", "Q4_0", "Q4_1",   "Q5_0",   "Q5_1", "Q4",     "Q3_K_L", "Q3_K_M", "Q3_K",
-    "Q3_K_S", "Q2_K", "F16",    "FP16",   "BF16", "F32",    "FP32"};
+// Q4_K_M as in llama.cpp, then gpt-oss's own type, the neighbours, the larger, the older, the
+// smaller, and floats. A bare Q4 is how PowerInfer's repositories name theirs.
+constexpr std::array<std::string_view, 26> kPreferredTags = {
+    "Q4_K_M", "MXFP4",  "Q4_K", "Q4_K_S", "Q5_K_M", "Q5_K", "Q5_K_S", "Q6_K",   "Q8_0",
+    "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_1",   "Q5_0",   "Q5_1", "Q4",     "Q3_K_L", "Q3_K_M",
+    "Q3_K",   "Q3_K_S", "Q2_K", "F16",    "FP16",   "BF16", "F32",    "FP32"};
 
 // Draft heads for speculative decoding, and importance matrices. They lie beside a model, often
 // under its name and tag.

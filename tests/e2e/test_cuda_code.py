@@ -27,7 +27,7 @@ def named(kernels, name, count):
     return found
 
 
-@pytest.mark.parametrize(("name", "count"), [("11rows_kernel", 30), ("11down_kernel", 17)])
+@pytest.mark.parametrize(("name", "count"), [("11rows_kernel", 42), ("11down_kernel", 23)])
 def test_weights_come_16_bytes_at_a_time_and_codes_use_dp4a(kernels, name, count):
     for full, code in named(kernels, name, count).items():
         number, takes_floats = re.search(r"WeightTypeE(\d+)E(Lb1)?", full).groups()

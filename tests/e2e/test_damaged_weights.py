@@ -53,6 +53,8 @@ def test_a_factor_of_a_block_that_is_not_finite(tmp_path, type_name):
     model = random_model(WIDE)
     blocks = blocks_like(np.random.default_rng(0), type_name, model.weights[VALUES])
     scale_bytes(blocks, type_name).view("<f2")[-1, -1, -1] = np.inf
+    if type_name == "MXFP4":
+        blocks[-1, -17] = 255
     types = {"blk.0.attn_v.weight": type_name}
     path = write_gguf(tmp_path / "model", model.with_weights({VALUES: blocks}), types=types)
     assert_refused(run(path), "not finite", *types)

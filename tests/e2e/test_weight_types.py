@@ -34,7 +34,7 @@ CASES = {name: (WHOLE, [name]) for name in TYPES} | {
     "mixed": (WHOLE, [*SCALES]),
     "mixed-tails": (Config(width=288, neurons=160, heads=2, head_width=48), SMALL_BLOCKS),
     # Between them, these have each type as `down`, and as some other matrix.
-    **{f"mixed-{i}": (NARROW, np.roll(TYPES, 2 * i).tolist()) for i in range(5)},
+    **{f"mixed-{i}": (NARROW, np.roll(TYPES, 2 * i).tolist()) for i in range(8)},
 }
 
 

@@ -18,6 +18,8 @@ SCALES = {
     "Q5_K": (0, 15.5),
     "Q6_K": (208, None),
     "IQ4_XS": (0, None),
+    **dict.fromkeys(["IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"], (0, None)),
+    "MXFP4": (0, None),  # Its scale is one byte: an exponent.
 }
 # Each float's type as an integer, and the bits of its exponent.
 FLOATS = {"F32": ("<u4", 0x7F800000), "F16": ("<u2", 0x7C00), "BF16": ("<u2", 0x7F80)}
@@ -43,6 +45,10 @@ def any_finite_blocks(random, type_name, rows, columns):
     """[row, byte]. Every bit is random, but no float is infinite or NaN."""
     weights, size = block_size(type_name)
     blocks = random.integers(0, 256, (rows, columns // weights * size), np.uint8)
+    if type_name == "MXFP4":
+        blocks[:, ::size] %= 253
+        blocks[0, 0], blocks[1, 0] = 0, 1  # These are subnormal.
+        return blocks
     integer, exponent = FLOATS.get(type_name, FLOATS["F16"])
     floats = (blocks if type_name in FLOATS else scale_bytes(blocks, type_name)).view(integer)
     floats[floats & exponent == exponent] ^= exponent  # These become subnormal.
@@ -53,6 +59,11 @@ def any_finite_blocks(random, type_name, rows, columns):
 def blocks_like(random, type_name, matrix):
     """Random blocks whose weights have the matrix's shape and spread."""
     blocks = any_finite_blocks(random, type_name, *matrix.shape)
+    if type_name == "MXFP4":
+        exponents = blocks[:, :: block_size(type_name)[1]]
+        exponents[...] = random.integers(127, 129, exponents.shape)
+        exponents -= np.uint8(np.round(np.log2(decode(blocks, type_name).std() / matrix.std())))
+        return blocks
     scales = scale_bytes(blocks, type_name).view("<f2")
     sizes = random.uniform(0.5, 1.5, (*scales.shape[:2], 1))
     sizes *= random.choice([-1, 1], sizes.shape)

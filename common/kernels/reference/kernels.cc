@@ -64,12 +64,18 @@ void activate(Activation activation, std::span<float> values) {
   for (float& x : values) x = activation.of(x);
 }
 
-using HalfSums = std::array<IntegerSums, 2>;
+using PlacedCodes = std::array<int8_t, kGroup>;
 
-void add_scaled(const DownMatrix& matrix, size_t group, size_t column, const HalfSums& sums,
-                float input_scale, float& out) {
-  for (unsigned half = 0; half < coding_of(matrix.type).halves(); ++half) {
-    out += sums[half].scaled(down_scaling(matrix, group, half, column), input_scale);
+void add_group(const DownMatrix& matrix, size_t group, size_t column, const PlacedCodes& inputs,
+               float input_scale, float& out) {
+  const Coding coding = coding_of(matrix.type);
+  const auto [codes, scales] = down_group(matrix, group, column);
+  const size_t run = kGroup / coding.halves();
+  for (unsigned half = 0; half < coding.halves(); ++half) {
+    IntegerSums sums;
+    for (size_t i = half * run; i < (half + 1) * run; ++i)
+      sums.add(coding.value(codes[i]), inputs[i]);
+    out += sums.scaled(scales.scaling(coding, half), input_scale);
   }
 }
 
@@ -84,15 +90,11 @@ void down_list(const DownMatrix& matrix, const DownList& list, float* out, int32
   }
   size_t begin = 0;
   for (const DownList::Group& group : list.groups) {
-    const size_t middle = matrix.group_starts[group.index] + matrix.first_half(group.index);
-    for (size_t column = 0; column < matrix.width; ++column) {
-      HalfSums sums;
-      for (size_t i = begin; i < group.end; ++i) {
-        const size_t neuron = list.neurons[i];
-        sums[neuron < middle ? 0 : 1].add(down_value(matrix, neuron, column), list.codes[i]);
-      }
-      add_scaled(matrix, group.index, column, sums, group.scale, out[column]);
-    }
+    PlacedCodes inputs{};
+    for (size_t i = begin; i < group.end; ++i)
+      inputs[matrix.place(group.index, list.neurons[i])] = list.codes[i];
+    for (size_t column = 0; column < matrix.width; ++column)
+      add_group(matrix, group.index, column, inputs, group.scale, out[column]);
     begin = group.end;
   }
 }
@@ -109,15 +111,10 @@ float block_sum(const DownMatrix& matrix, const DownBlock& block, size_t token, 
       continue;
     }
     const GroupInput& input = block.inputs[token * matrix.groups + group];
-    const size_t middle = first + matrix.first_half(group);
-    HalfSums sums;
-    for (size_t neuron = first; neuron < end; ++neuron) {
-      const size_t place = neuron < middle ? neuron - first : kGroup / 2 + neuron - middle;
-      sums[neuron < middle ? 0 : 1].add(
-          down_value(matrix, neuron, column),
-          static_cast<int8_t>(input.words[place / 2] >> place % kQuad * 8));
-    }
-    add_scaled(matrix, group, column, sums, input.scale, sum);
+    PlacedCodes inputs;
+    for (size_t i = 0; i < kGroup; ++i)
+      inputs[i] = static_cast<int8_t>(input.words[i / 2] >> i % kQuad * 8);
+    add_group(matrix, group, column, inputs, input.scale, sum);
   }
   return sum;
 }

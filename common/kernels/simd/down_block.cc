@@ -265,6 +265,8 @@ void down_block(const DownMatrix& matrix, const DownBlock& block, float* out) {
     constexpr WeightType kType = decltype(type)::value;
     if constexpr (takes_floats) {
       block_floats<kType>(typed<kType>(matrix), block, out);
+    } else if constexpr (coding_of(kType).has_grid()) {
+      grid_down_block(matrix, block, out);
     } else {
       block_codes<kType>(matrix, block, out);
     }

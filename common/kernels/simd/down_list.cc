@@ -171,6 +171,8 @@ void down_list(const DownMatrix& matrix, const DownList& list, float* out, int32
     constexpr WeightType kType = decltype(type)::value;
     if constexpr (takes_floats) {
       list_floats<kType>(typed<kType>(matrix), list, out);
+    } else if constexpr (coding_of(kType).has_grid()) {
+      grid_down_list(matrix, list, out);
     } else {
       list_codes<kType>(typed<kType>(matrix), list, out, scratch);
     }

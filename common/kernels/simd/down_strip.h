@@ -135,7 +135,7 @@ struct ColumnScales {
     if constexpr (kCoding.sub_scale_bytes() == 1) words = load_signed_bytes(sub_scales + column);
     if constexpr (kCoding.sub_scale_bytes() == 2)
       words = widen(load<LaneHalves>(sub_scales + 2 * column));
-    return Lanes::of(load_halves(factors + 2 * column),
+    return Lanes::of(kCoding.factors() > 0 ? load_halves(factors + 2 * column) : Floats{},
                      kCoding.minimums ? load_halves(minimum_factors + 2 * column) : Floats{}, words,
                      half);
   }
@@ -143,7 +143,7 @@ struct ColumnScales {
   // Of a strip's columns.
   HEARTH_SIMD_INLINE void fetch(size_t first) const {
     for (size_t column = first; column < first + Strip<kType>::kColumns; column += kGroup) {
-      prefetch(factors + 2 * column);
+      if (kCoding.factors() > 0) prefetch(factors + 2 * column);
       if (kCoding.minimums) prefetch(minimum_factors + 2 * column);
       if (kCoding.sub_scale_bytes() > 0) prefetch(sub_scales + kCoding.sub_scale_bytes() * column);
     }

@@ -12,4 +12,8 @@ void down_list(const DownMatrix& matrix, const DownList& list, float* out, int32
 void down_block(const DownMatrix& matrix, const DownBlock& block, float* out);
 void attend(const AttentionTask& task);
 
+// The kernels of `down`, for the grid types.
+void grid_down_list(const DownMatrix& matrix, const DownList& list, float* out);
+void grid_down_block(const DownMatrix& matrix, const DownBlock& block, float* out);
+
 }  // namespace hearth::HEARTH_ISA

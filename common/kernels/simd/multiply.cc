@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "common/kernels/simd/codes.h"
+#include "common/kernels/simd/grid_lanes.h"
 #include "common/kernels/simd/kernels.h"
 
 namespace hearth::HEARTH_ISA {
@@ -114,9 +114,9 @@ struct TileSums {
   HEARTH_SIMD_INLINE void add_products(Part part, int half,
                                        ProductSum (&sums)[kVectors][kTokens]) const {
     constexpr int kQuads = kGroupQuads / kHalves;
-    // Quads whose products, two each of at most 127 * 2^bits, fit in a 16-bit lane.
-    constexpr int kRun = kCoding.full_range() ? 1 : std::min(kQuads, 128 >> kCoding.bits);
-    const size_t tile = part.n * code_bytes(kType, kTile) + kQuad * part.lane;
+    // Quads whose products, two each, fit in a 16-bit lane.
+    constexpr int kRun = std::min(kQuads, 128 / code_limit(kType));
+    [[maybe_unused]] Bytes runs[kVectors];
     HEARTH_UNROLL
     for (int i = 0; i < kQuads; ++i) {
       // Where it can, it takes the two quads of a word one after the other.
@@ -125,7 +125,16 @@ struct TileSums {
       CodesOf<kType> weights[kVectors];
       HEARTH_UNROLL
       for (size_t v = 0; v < kVectors; ++v) {
-        weights[v] = tile_quad<kType>(rows[v], tile, kQuad * part.groups, quad);
+        if constexpr (kCoding.has_grid()) {
+          if (quad % 2 == 0) {
+            runs[v] =
+                grid(rows[v], part)
+                    .run(word(rows[v], part, GridGroup::index_word(kCoding, quad / 2)), quad / 2);
+          }
+          weights[v] = GridLanes<kType>::quad(runs[v], quad % 2);
+        } else {
+          weights[v] = tile_quad<kType>(rows[v], start(part), kQuad * part.groups, quad);
+        }
       }
       HEARTH_UNROLL
       for (size_t t = 0; t < kTokens; ++t) {
@@ -142,7 +151,7 @@ struct TileSums {
   HEARTH_SIMD_INLINE Scaling scaling(const VectorRows& from, Part part, int half) const {
     const size_t group = part.n * kTileGroups + part.lane;
     Floats factors[2] = {};
-    for (size_t i = 0; i < kCoding.factors(); ++i) {
+    for (size_t i = 0; i != kCoding.factors(); ++i) {
       factors[i] = to_floats(kCoding.block_groups() == 1
                                  ? load_rows<LaneHalves>(from, factors_at[i] + 2 * group)
                                  : half_of_rows(from, factors_at[i] + 2 * part.n));
@@ -151,11 +160,26 @@ struct TileSums {
         factors[i] = lanes < static_cast<int>(part.groups) ? factors[i] : Floats{};
       }
     }
-    Ints words{};
-    const size_t at = sub_scales_at + group * kCoding.sub_scale_bytes();
-    if constexpr (kCoding.sub_scale_bytes() == 1) words = signed_bytes_of_rows(from, at);
-    if constexpr (kCoding.sub_scale_bytes() == 2) words = widen(load_rows<LaneHalves>(from, at));
+    const Ints words = kCoding.has_grid() ? grid(from, part).sub_scales() : sub_scales(from, part);
     return Scaling::of(factors[0], factors[1], words, half);
+  }
+
+  HEARTH_SIMD_INLINE Ints sub_scales(const VectorRows& from, Part part) const {
+    const size_t at =
+        sub_scales_at + (part.n * kTileGroups + part.lane) * kCoding.sub_scale_bytes();
+    if constexpr (kCoding.sub_scale_bytes() == 1) return signed_bytes_of_rows(from, at);
+    if constexpr (kCoding.sub_scale_bytes() == 2) return widen(load_rows<LaneHalves>(from, at));
+    return Ints{};
+  }
+
+  static size_t start(Part part) { return part.n * code_bytes(kType, kTile) + kQuad * part.lane; }
+
+  HEARTH_SIMD_INLINE static Words word(const VectorRows& from, Part part, size_t k) {
+    return load_rows<Words>(from, start(part) + k * kQuad * part.groups);
+  }
+
+  HEARTH_SIMD_INLINE GridLanes<kType> grid(const VectorRows& from, Part part) const {
+    return {word(from, part, kCoding.bits - 1), as<Words>(sub_scales(from, part))};
   }
 
   HEARTH_SIMD_INLINE const InputTile& input(size_t token, Part part) const {

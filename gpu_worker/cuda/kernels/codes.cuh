@@ -22,20 +22,21 @@ __device__ __forceinline__ unsigned plane_quad(unsigned word, unsigned k, unsign
   return word >> ((k & 3 & ~(kBits - 1)) + 4 * half) & kEachByte * ((1U << kBits) - 1);
 }
 
-constexpr unsigned table_word(unsigned number) {
+constexpr unsigned table_word(WeightType type, unsigned number) {
   unsigned word = 0;
   for (unsigned i = 0; i < 4; ++i) {
-    word |= unsigned{static_cast<uint8_t>(kCodeTable[4 * number + i])} << 8 * i;
+    word |= unsigned{static_cast<uint8_t>(coding_of(type).values()[4 * number + i])} << 8 * i;
   }
   return word;
 }
 
 // A permutation picks among eight bytes, so each half of the table takes one, and a third chooses.
+template <WeightType kType>
 __device__ __forceinline__ unsigned table_quad(unsigned codes) {
-  constexpr unsigned kFirst = table_word(0);
-  constexpr unsigned kSecond = table_word(1);
-  constexpr unsigned kThird = table_word(2);
-  constexpr unsigned kFourth = table_word(3);
+  constexpr unsigned kFirst = table_word(kType, 0);
+  constexpr unsigned kSecond = table_word(kType, 1);
+  constexpr unsigned kThird = table_word(kType, 2);
+  constexpr unsigned kFourth = table_word(kType, 3);
   const unsigned nibbles = __byte_perm(codes | codes >> 4, 0, 0x4420);
   return __byte_perm(__byte_perm(kFirst, kSecond, nibbles & 0x7777),
                      __byte_perm(kThird, kFourth, nibbles & 0x7777),
@@ -51,7 +52,7 @@ __device__ __forceinline__ int signed_quad(unsigned low, unsigned high, unsigned
   if constexpr (kCoding.high_bits() > 0) {
     codes |= plane_quad<kCoding.high_bits()>(high, k, half) << kCoding.low_bits();
   }
-  if constexpr (kCoding.table) codes = table_quad(codes);
+  if constexpr (kCoding.has_table()) codes = table_quad<kType>(codes);
   if constexpr (kCoding.zero != 0) codes = codes << code_shift(kCoding) ^ 128 * kEachByte;
   return static_cast<int>(codes);
 }
@@ -85,17 +86,24 @@ struct ScaleWords {
 
   __device__ __forceinline__ void load(const std::byte* factor, const std::byte* minimum_factor,
                                        const std::byte* sub_scale) {
-    factors = load_front<2 * kFactors>(factor);
+    factors = load_front<(coding_of(kType).factors() > 0 ? 2 * kFactors : 0)>(factor);
     minimum_factors = load_front<(kMinimums ? 2 * kFactors : 0)>(minimum_factor);
     sub_scales = load_front<kSubBytes * kCount>(sub_scale);
   }
 
-  // `i` must be known at compile time.
+  // In these, `i` must be known at compile time.
+
+  // Later ones may lie above it.
+  __device__ __forceinline__ unsigned word(unsigned i) const {
+    return word_of(sub_scales, i * kSubBytes / 4) >> i * kSubBytes % 4 * 8;
+  }
   __device__ __forceinline__ Scaling at(unsigned i, unsigned half) const {
+    return with(word(i), i, half);
+  }
+  __device__ __forceinline__ Scaling with(unsigned sub_scale, unsigned i, unsigned half) const {
     constexpr Coding kCoding = coding_of(kType);
-    const unsigned word = word_of(sub_scales, i * kSubBytes / 4) >> i * kSubBytes % 4 * 8;
     return kCoding.scaling(float_of<WeightType::kF16>(factors, i % kFactors),
-                           float_of<WeightType::kF16>(minimum_factors, i % kFactors), word,
+                           float_of<WeightType::kF16>(minimum_factors, i % kFactors), sub_scale,
                            kCoding.halves() == 2 ? half : 0);
   }
 
@@ -120,17 +128,17 @@ __device__ __forceinline__ RowScales<kType, kCount> row_scales(const std::byte* 
   return scales;
 }
 
-// Of eight columns. Lent neurons bring their table from another process, hence the clamp.
-template <WeightType kType>
-__device__ __forceinline__ ScaleWords<kType, 8> down_scales(const DownMatrix& matrix,
-                                                            unsigned group, unsigned column) {
+// Of kCount columns. Lent neurons bring their table from another process, hence the clamp.
+template <WeightType kType, unsigned kCount = 8>
+__device__ __forceinline__ ScaleWords<kType, kCount> down_scales(const DownMatrix& matrix,
+                                                                 unsigned group, unsigned column) {
   constexpr Coding kCoding = coding_of(kType);
   const unsigned block =
       min(static_cast<unsigned>(matrix.block(group)), static_cast<unsigned>(matrix.blocks - 1));
   const std::byte* factors = matrix.factors(block) + 2 * column;
-  ScaleWords<kType, 8> scales;
+  ScaleWords<kType, kCount> scales;
   scales.load(factors, factors + 2 * matrix.width,
-              matrix.sub_scales(group) + column * kCoding.sub_scale_bytes());
+              matrix.sub_scales(group) + matrix.grid_bytes() + column * kCoding.sub_scale_bytes());
   return scales;
 }
 

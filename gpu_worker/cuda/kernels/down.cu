@@ -2,7 +2,7 @@
 // reads only the rows whose activation is not zero. A block adds its eight groups in order, and a
 // second kernel adds the blocks in order.
 
-#include "gpu_worker/cuda/kernels/codes.cuh"
+#include "gpu_worker/cuda/kernels/grids.cuh"
 #include "gpu_worker/cuda/kernels/rule.cuh"
 
 namespace hearth::cuda {
@@ -10,9 +10,11 @@ namespace {
 
 constexpr unsigned kDownWarps = kBlock / kWarp;
 
-// 16 bytes of floats or 8-bit codes, and of narrower codes one plane.
+// 16 bytes of floats, of 8-bit codes or of each word of a grid, and of narrower codes one plane.
 template <WeightType kType>
-constexpr unsigned kLaneColumns = coding_of(kType).bits >= 8 ? kLoadWeights<kType> : kGroup;
+constexpr unsigned kLaneColumns = coding_of(kType).has_grid()  ? 4
+                                  : coding_of(kType).bits >= 8 ? kLoadWeights<kType>
+                                                               : kGroup;
 
 template <WeightType kType>
 constexpr unsigned kPanelColumns = kWarp* kLaneColumns<kType>;
@@ -167,6 +169,40 @@ __device__ __forceinline__ unsigned add_codes(DownTask task, float activation, b
   return read;
 }
 
+// A grid's neurons are read together or not at all.
+template <WeightType kType>
+__device__ __forceinline__ unsigned add_grids(float activation, bool must_read,
+                                              const DownMatrix& down, unsigned group,
+                                              unsigned column, float (&out)[kLaneColumns<kType>]) {
+  constexpr Coding kCoding = coding_of(kType);
+  const unsigned lane = lane_number();
+  const float largest = __int_as_float(reduce_lanes(size_bits(activation), Larger()));
+  const int code = __float2int_rn(activation * code_factor(largest));
+  const unsigned read = __ballot_sync(kAllLanes, must_read || code != 0);
+  if (read == 0 && largest * 0 == 0) return 0;
+  // Each lane takes the code of the neuron in its place, and then the quad of that place.
+  const unsigned members = down.members(group);
+  const int placed = __shfl_sync(kAllLanes, code, __popc(members & ((1U << lane) - 1)));
+  const unsigned byte = (members >> lane & 1) != 0 ? static_cast<unsigned>(placed) & 0xFFU : 0;
+  const unsigned quad =
+      reduce_lanes<4>(byte << lane % 4 * 8, [](unsigned a, unsigned b) { return a | b; });
+  const uint4 signs = grid_words(down, group, kCoding.bits - 1, column);
+  const ScaleWords<kType, 4> scales = down_scales<kType, 4>(down, group, column);
+#pragma unroll
+  for (unsigned number = 0; number < kGroupRuns; ++number) {
+    const uint4 indices = grid_words(down, group, GridGroup::index_word(kCoding, number), column);
+    const unsigned front = __shfl_sync(kAllLanes, quad, static_cast<int>(8 * number));
+    const unsigned back = __shfl_sync(kAllLanes, quad, static_cast<int>(8 * number + 4));
+#pragma unroll
+    for (unsigned i = 0; i < 4; ++i)
+      out[i] += GridRun<kType>(word_of(indices, i), word_of(signs, i), scales, i, number)
+                    .dot(front, back);
+  }
+#pragma unroll
+  for (float& sum : out) sum *= largest / 127;
+  return read;
+}
+
 // The bytes of one row of each matrix, and of a group's scales.
 struct RowSizes {
   size_t lead, follower, down, scales;
@@ -230,6 +266,9 @@ __global__ void __launch_bounds__(kBlock, kResidentBlocks<kType>)
     unsigned rows = 0;
     if constexpr (kTakesFloats) {
       rows = add_floats<kType>(task, activation, must_read, out);
+    } else if constexpr (kCoding.has_grid()) {
+      rows =
+          add_grids<kType>(activation, must_read, down, group, task.has_columns ? column : 0, out);
     } else {
       rows = add_codes<kType>(task, activation, must_read, down, group, column, out);
     }

@@ -1,6 +1,6 @@
 // Conversions around cuBLAS's F16 matrix products.
 
-#include "gpu_worker/cuda/kernels/codes.cuh"
+#include "gpu_worker/cuda/kernels/grids.cuh"
 #include "gpu_worker/cuda/kernels/rule.cuh"
 
 namespace hearth::cuda {
@@ -108,6 +108,15 @@ __global__ void __launch_bounds__(kBlock)
   float values[kStoreHalves];
   if constexpr (is_float(kType)) {
     read_floats<kType>(row, column, values);
+  } else if constexpr (constexpr Coding kCoding = coding_of(kType); kCoding.has_grid()) {
+    const std::byte* words =
+        row + code_bytes(kType, column - column % kTile) + column % kTile / kGroup * 4;
+    const auto word = [&](unsigned k) { return load_front<4>(words + k * 4 * kTileGroups).x; };
+    const unsigned number = column % kGroup / kStoreHalves;
+    const GridRun<kType> run(word(GridGroup::index_word(kCoding, number)), word(kCoding.bits - 1),
+                             row_scales<kType, 1>(row, columns, column / kGroup), 0, number);
+#pragma unroll
+    for (unsigned i = 0; i < kStoreHalves; ++i) values[i] = run.weight(i);
   } else {
     const unsigned tile_start = column - column % kTile;
     constexpr unsigned kLowWords = coding_of(kType).low_bits();
@@ -133,6 +142,27 @@ __device__ __forceinline__ unsigned group_of(const DownMatrix& matrix, unsigned 
   return low;
 }
 
+template <WeightType kType>
+__device__ __forceinline__ void read_grid_neuron(const DownMatrix& matrix, unsigned neuron,
+                                                 unsigned column, float (&values)[kStoreHalves]) {
+  constexpr Coding kCoding = coding_of(kType);
+  const unsigned group = group_of(matrix, neuron);
+  const unsigned place = matrix.place(group, neuron);
+  const ScaleWords<kType, 8> scales = down_scales<kType>(matrix, group, column);
+#pragma unroll
+  for (unsigned first = 0; first < kStoreHalves; first += 4) {
+    const uint4 indices =
+        grid_words(matrix, group, GridGroup::index_word(kCoding, place / 8), column + first);
+    const uint4 signs = grid_words(matrix, group, kCoding.bits - 1, column + first);
+#pragma unroll
+    for (unsigned i = 0; i < 4; ++i) {
+      values[first + i] =
+          GridRun<kType>(word_of(indices, i), word_of(signs, i), scales, first + i, place / 8)
+              .weight(place % 8);
+    }
+  }
+}
+
 template <WeightType kType, bool kTakesFloats>
 __global__ void __launch_bounds__(kBlock)
     down_to_halves_kernel(const DownMatrix any_matrix, unsigned first, unsigned count,
@@ -147,6 +177,8 @@ __global__ void __launch_bounds__(kBlock)
   float values[kStoreHalves];
   if constexpr (is_float(kType)) {
     read_floats<kType>(row, column, values);
+  } else if constexpr (coding_of(kType).has_grid()) {
+    read_grid_neuron<kType>(matrix, neuron, column, values);
   } else {
     constexpr Coding kCoding = coding_of(kType);
     const std::byte* rest = row + matrix.rest_offset();

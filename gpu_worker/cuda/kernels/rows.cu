@@ -1,6 +1,6 @@
 // Matrices by row. A warp takes two rows, and its lanes read them 16 bytes at a time, side by side.
 
-#include "gpu_worker/cuda/kernels/codes.cuh"
+#include "gpu_worker/cuda/kernels/grids.cuh"
 #include "gpu_worker/cuda/kernels/rule.cuh"
 
 namespace hearth::cuda {
@@ -137,6 +137,42 @@ __device__ __forceinline__ void dot_full_tiles(RowTask<kTokens>& task, const Inp
   }
 }
 
+// The same, but that a lane takes one run of each of its four groups.
+template <WeightType kType, unsigned kTokens>
+__device__ __forceinline__ void dot_grid_tiles(RowTask<kTokens>& task, const InputTile* tiles) {
+  constexpr Coding kCoding = coding_of(kType);
+  constexpr unsigned kTileLanes = 8;
+  const unsigned tiles_per_token = task.columns / kTile;
+  const unsigned number = lane_number() % kTileLanes / 2;
+  const unsigned group = lane_number() % 2 * 4;
+  for (unsigned tile = lane_number() / kTileLanes; tile < tiles_per_token;
+       tile += kWarp / kTileLanes) {
+#pragma unroll
+    for (unsigned r = 0; r < kWarpRows; ++r) {
+      const std::byte* words = task.rows[r] + (tile * code_bytes(kType, kTile) + 4 * group);
+      const uint4 indices =
+          load_weights(words + GridGroup::index_word(kCoding, number) * 4 * kTileGroups);
+      const uint4 signs = load_weights(words + (kCoding.bits - 1) * 4 * kTileGroups);
+      const auto scales =
+          row_scales<kType, 4>(task.rows[r], task.columns, tile * kTileGroups + group);
+#pragma unroll
+      for (unsigned i = 0; i < 4; ++i) {
+        const GridRun<kType> run(word_of(indices, i), word_of(signs, i), scales, i, number);
+#pragma unroll
+        for (unsigned t = 0; t < kTokens; ++t) {
+          const InputTile& input = tiles[task.tokens[t] * tiles_per_token + tile];
+          const auto four = [i](const void* address) {
+            return word_of(__ldg(static_cast<const uint4*>(address)), i);
+          };
+          task.sums[r][t] += __uint_as_float(four(input.scales + group)) *
+                             run.dot(four(input.codes[2 * number][group]),
+                                     four(input.codes[2 * number + 1][group]));
+        }
+      }
+    }
+  }
+}
+
 // The words of a short last tile are not aligned for wide loads.
 template <WeightType kType, unsigned kTokens>
 __device__ __forceinline__ void dot_tail(RowTask<kTokens>& task, const InputTile* tiles) {
@@ -264,6 +300,8 @@ __global__ void __launch_bounds__(kRowWarps* kWarp, kTokens == 1 ? 4 : 3)
 
     if constexpr (is_float(kType)) {
       dot_floats<kType>(task, job.in);
+    } else if constexpr (coding_of(kType).has_grid()) {
+      dot_grid_tiles<kType>(task, job.tiles);
     } else {
       dot_full_tiles<kType>(task, job.tiles);
       if constexpr (coding_of(kType).block_groups() == 1) dot_tail<kType>(task, job.tiles);

@@ -239,6 +239,7 @@ TEST(ExtremeCodes, DoNotOverflow) {
     std::string block(format.block_bytes, "\x00\xFF\x80\x7F"[number % 4]);
     const size_t factor_bytes = 2 * coding_of(type).factors();
     block.replace(format.factor_offset, factor_bytes, "\x00\x1C\x00\x10", factor_bytes);
+    if (type == WeightType::kMXFP4) block.replace(0, 2, {'\x78', block.back()});  // An exponent.
     std::string bytes;
     while (bytes.size() < format.bytes(256 * 256)) bytes += block;
     write_file_atomically(folder.path() / "t", bytes);
