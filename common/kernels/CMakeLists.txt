@@ -13,8 +13,8 @@ elseif(HEARTH_VECTOR_KERNELS AND CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 foreach(set IN LISTS sets)
   add_library(hearth_${set} OBJECT
-    simd/attention.cc simd/down_block.cc simd/down_grid.cc simd/down_list.cc simd/kernels.cc
-    simd/multiply.cc)
+    simd/attention.cc simd/delta_rule.cc simd/down_block.cc simd/down_grid.cc simd/down_list.cc
+    simd/kernels.cc simd/multiply.cc)
   hearth_apply_settings(hearth_${set})
   # GCC limits inlining by the size of the whole source. A linter may read them as one.
   if(NOT HEARTH_LINT)

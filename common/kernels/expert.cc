@@ -10,7 +10,8 @@ Expert Expert::shape_of(const FfnSpec& ffn) {
   const auto by_row = [](const Tensor& tensor) {
     return RowMatrix{nullptr, tensor.load_as, tensor.rows, tensor.columns};
   };
-  return {ffn.activation, by_row(ffn.gate), by_row(ffn.up), by_row(ffn.down)};
+  return {ffn.activation, by_row(ffn.gate), by_row(ffn.up), by_row(ffn.down),
+          ffn.gate_bias.present()};
 }
 
 void pack_expert(const FfnSpec& ffn, TensorReader::Cache cache, std::span<std::byte> block) {
@@ -28,6 +29,12 @@ void pack_expert(const FfnSpec& ffn, TensorReader::Cache cache, std::span<std::b
   pack(ffn.gate, expert.gate);
   pack(ffn.up, expert.up);
   pack(ffn.down, expert.down);
+  if (!expert.biased) return;
+  auto target = block.begin() + expert.bias_offset();
+  for (const Tensor* bias : {&ffn.gate_bias, &ffn.up_bias}) {
+    const std::vector<float> values = read_floats(*bias);
+    target = std::ranges::copy(std::as_bytes(std::span(values)), target).out;
+  }
 }
 
 }  // namespace hearth

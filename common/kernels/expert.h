@@ -17,6 +17,7 @@ struct Expert {
 
   Activation activation;
   RowMatrix gate, up, down;
+  bool biased = false;  // The biases of gate and up follow, as floats.
 
   // With no addresses.
   static Expert shape_of(const FfnSpec& ffn);
@@ -25,7 +26,17 @@ struct Expert {
   constexpr size_t width() const { return up.columns; }
   constexpr size_t up_offset() const { return round_up(gate.bytes(), kAlignment); }
   constexpr size_t down_offset() const { return up_offset() + round_up(up.bytes(), kAlignment); }
-  constexpr size_t bytes() const { return down_offset() + round_up(down.bytes(), kAlignment); }
+  constexpr size_t bias_offset() const {
+    return down_offset() + round_up(down.bytes(), kAlignment);
+  }
+  constexpr size_t bytes() const {
+    return bias_offset() + (biased ? round_up(2 * neurons() * sizeof(float), kAlignment) : 0);
+  }
+  // Null if it has none.
+  const float* gate_bias() const {
+    return biased ? reinterpret_cast<const float*>(gate.data + bias_offset()) : nullptr;
+  }
+  const float* up_bias() const { return biased ? gate_bias() + neurons() : nullptr; }
   // Whether its input must be rounded into tiles.
   constexpr bool takes_tiles() const { return !is_float(gate.type) || !is_float(up.type); }
 

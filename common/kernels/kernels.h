@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -63,6 +64,7 @@ struct AttentionTask {
     size_t length;  // It sees positions `first` to length - 1.
     float* out;
     size_t first;
+    float sink = -std::numeric_limits<float>::infinity();  // A further score, with no value.
   };
 
   // What starts `offset` bytes into the head's part of the sequence's page `page`.
@@ -79,6 +81,18 @@ struct AttentionTask {
   size_t count = 0;
   std::array<Query, kMaxQueries> queries{};
   float* scores = nullptr;  // Scratch: kMaxQueries times the longest length in whole pages.
+};
+
+// Some tokens in a row through one head of a gated delta net; see DeltaNetSpec.
+struct DeltaRuleTask {
+  float* state;  // key_width by value_width, in an order that is the set's.
+  size_t key_width, value_width, tokens;
+  const float* queries;  // [tokens][key_width]
+  const float* keys;
+  const float* values;  // [tokens][value_width]
+  const float* decays;  // [tokens]
+  const float* betas;
+  float* out;  // [tokens][value_width]
 };
 
 // One instruction set's kernels. Each runs on the calling thread and is thread-safe.
@@ -119,6 +133,11 @@ struct Kernels {
 
   // Rounds to the nearest finite F16, or to NaN.
   void (*to_halves)(std::span<const float> values, uint16_t* halves);
+
+  void (*sigmoid)(std::span<float> values);
+
+  // The bits do not depend on how the tokens are cut into calls.
+  void (*delta_rule)(const DeltaRuleTask& task);
 };
 
 // The sets that this CPU runs, slowest first.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "common/base/half.h"
 #include "common/kernels/elements.h"
@@ -158,7 +159,7 @@ void attend(const AttentionTask& task) {
       scores[seen] = sum * task.scale;
     }
     const float highest = *std::ranges::max_element(scores);
-    float total = 0;
+    float total = std::exp(query.sink - highest);
     for (float& score : scores) total += score = std::exp(score - highest);
     std::fill_n(query.out, width, 0.0F);
     for (size_t seen = 0; seen < scores.size(); ++seen) {
@@ -181,6 +182,25 @@ void to_halves(std::span<const float> values, uint16_t* halves) {
     *halves++ = float_to_half(std::clamp(value, -kLargestHalf, kLargestHalf));
 }
 
+void sigmoid(std::span<float> values) {
+  for (float& x : values) x = Routing::sigmoid(x);
+}
+
+void delta_rule(const DeltaRuleTask& task) {
+  for (size_t column = 0; column < task.value_width; ++column) {
+    const std::span state(task.state + column * task.key_width, task.key_width);
+    for (size_t t = 0; t < task.tokens; ++t) {
+      const float* key = task.keys + t * task.key_width;
+      for (float& element : state) element *= task.decays[t];
+      const float recalled = std::inner_product(state.begin(), state.end(), key, 0.0F);
+      const float change = task.betas[t] * (task.values[t * task.value_width + column] - recalled);
+      for (size_t i = 0; i < state.size(); ++i) state[i] += key[i] * change;
+      task.out[t * task.value_width + column] =
+          std::inner_product(state.begin(), state.end(), task.queries + t * task.key_width, 0.0F);
+    }
+  }
+}
+
 }  // namespace
 
 const Kernels& kernels() {
@@ -194,7 +214,9 @@ const Kernels& kernels() {
                                    rounding::make_tiles,
                                    rounding::make_group_input<false>,
                                    rounding::quantize_group,
-                                   to_halves};
+                                   to_halves,
+                                   sigmoid,
+                                   delta_rule};
   return kSet;
 }
 

@@ -94,7 +94,8 @@ HEARTH_SIMD_INLINE void scale_weights(float* weights, const float* scales, size_
   for (size_t i = std::max(query.first, start); i < end; ++i) weights[i] *= scales[i - start];
 }
 
-// Turns scores into weights, zero wherever the query does not see, and returns their sum.
+// Turns scores into weights, zero wherever the query does not see, and returns their sum with the
+// sink's.
 HEARTH_SIMD float exponentiate(float* scores, const AttentionTask::Query& query, size_t padded,
                                float scale) {
   constexpr float kNever = -std::numeric_limits<float>::infinity();
@@ -114,7 +115,7 @@ HEARTH_SIMD float exponentiate(float* scores, const AttentionTask::Query& query,
     store(scores + i, weights);
     total += weights;
   }
-  return sum_lanes(total);
+  return sum_lanes(total) + exp_lanes(query.sink - highest * scale)[0];
 }
 
 template <typename Element, size_t kQueries>

@@ -24,6 +24,10 @@ HEARTH_SIMD_INLINE Floats normal_share(Floats x) {
 HEARTH_SIMD_INLINE Floats activate_lanes(Activation activation, Floats x) {
   if (activation.is_relu()) return x < activation.threshold ? Floats{} : x;
   if (activation.curve == Activation::kGelu) return x * normal_share(x);
+  if (activation.curve == Activation::kClampedSilu) {
+    x = x > kClampLimit ? splat(kClampLimit) : x;
+    return x / (1 + exp_lanes(x * -kClampedSlope));
+  }
   const Floats slope = activation.curve == Activation::kSilu
                            ? x
                            : x * fma(x * x, splat(kGeluCubic), splat(kGeluLinear));
@@ -39,6 +43,13 @@ HEARTH_SIMD void activate(Activation activation, std::span<float> values) {
   std::ranges::copy(values, rest.begin());
   store(rest.data(), activate_lanes(activation, load<Floats>(rest.data())));
   std::copy_n(rest.begin(), values.size(), values.begin());
+}
+
+HEARTH_SIMD void sigmoid(std::span<float> values) {
+  for (; values.size() >= kLanes; values = values.subspan(kLanes)) {
+    store(values.data(), 1 / (1 + exp_lanes(-load<Floats>(values.data()))));
+  }
+  for (float& value : values) value = (1 / (1 + exp_lanes(splat(-value))))[0];
 }
 
 HEARTH_SIMD uint64_t read_memory(const std::byte* data, size_t bytes) {
@@ -88,7 +99,8 @@ HEARTH_SIMD void to_halves(std::span<const float> values, uint16_t* halves) {
 const Kernels& kernels() {
   static constexpr Kernels kSet = {HEARTH_ISA_NAME,  multiply,       activate,    down_list,
                                    down_block,       attend,         read_memory, make_tiles,
-                                   make_group_input, quantize_group, to_halves};
+                                   make_group_input, quantize_group, to_halves,   sigmoid,
+                                   delta_rule};
   return kSet;
 }
 

@@ -11,6 +11,7 @@ void multiply(const RowMatrix& matrix, Rows rows, const Inputs& inputs, float* o
 void down_list(const DownMatrix& matrix, const DownList& list, float* out, int32_t* scratch);
 void down_block(const DownMatrix& matrix, const DownBlock& block, float* out);
 void attend(const AttentionTask& task);
+void delta_rule(const DeltaRuleTask& task);
 
 // The kernels of `down`, for the grid types.
 void grid_down_list(const DownMatrix& matrix, const DownList& list, float* out);
