@@ -9,6 +9,9 @@ namespace hearth {
 inline constexpr float kGeluLinear = 1.5957691216F;
 inline constexpr float kGeluCubic = 0.0713548163F;
 
+inline constexpr float kClampedSlope = 1.702F;
+inline constexpr float kClampLimit = 7;
+
 inline constexpr float kSqrtHalf = 0.7071067812F;
 
 struct Activation {
@@ -17,6 +20,7 @@ struct Activation {
     kRelu = 2,
     kGeluTanh = 3,  // GELU's approximation by tanh, as in GPT-2.
     kGelu = 4,
+    kClampedSilu = 7,  // gpt-oss's, for experts alone. It changes `up` too.
   };
 
   // NOLINTNEXTLINE(google-explicit-constructor): most activations are just their curve.
@@ -29,7 +33,17 @@ struct Activation {
   constexpr float of(float x) const {
     if (curve == kRelu) return x < threshold ? 0 : x;
     if (curve == kGelu) return x * erfcf(-kSqrtHalf * x) / 2;
-    return x / (1 + expf(curve == kSilu ? -x : -x * (kGeluLinear + kGeluCubic * x * x)));
+    if (curve == kClampedSilu && x > kClampLimit) x = kClampLimit;
+    const float slope = curve == kSilu          ? 1
+                        : curve == kClampedSilu ? kClampedSlope
+                                                : kGeluLinear + kGeluCubic * x * x;
+    return x / (1 + expf(-x * slope));
+  }
+
+  // What an expert's activation is multiplied by.
+  constexpr float of_up(float x) const {
+    if (curve != kClampedSilu) return x;
+    return 1 + (x > kClampLimit ? kClampLimit : x < -kClampLimit ? -kClampLimit : x);
   }
 
   Curve curve;

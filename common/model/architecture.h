@@ -27,6 +27,33 @@ struct WindowRule {
   }
 };
 
+// Some of a model's layers.
+struct LayerSet {
+  int64_t but_every = 0;     // All but the last of each so many, or with 0, all.
+  std::vector<bool> listed;  // If not empty, it has an entry per layer and replaces that.
+
+  bool covers(int64_t layer) const {
+    return listed.empty() ? but_every == 0 || (layer + 1) % but_every != 0 : listed[layer];
+  }
+};
+
+// The layers that have a gated delta net in place of attention.
+struct DeltaNetRule {
+  int64_t key_heads = 0;
+  int64_t value_heads = 0;
+  int64_t key_width = 0;
+  int64_t value_width = 0;
+  int64_t taps = 0;
+  LayerSet layers;
+};
+
+struct HeadSizes {
+  int64_t kv_heads = 0;
+  int64_t width = 0;
+
+  bool operator==(const HeadSizes&) const = default;
+};
+
 // The layers that have experts in place of one FFN.
 struct ExpertRule {
   int64_t count = 0;  // In each of them; 0 for none.
@@ -57,9 +84,13 @@ struct ModelConfig {
   int64_t vocabulary = 0;
   int64_t context_limit = 0;
   double norm_epsilon = 0;
-  Rope rope;                        // Not used with learned positions.
-  std::optional<Rope> window_rope;  // For the layers with a window, if theirs differs.
+  Rope rope;                              // Not used with learned positions.
+  std::optional<Rope> window_rope;        // For the layers with a window, if theirs differs.
+  std::optional<HeadSizes> window_heads;  // The same. They come with such a RoPE.
   WindowRule window;
+  LayerSet rotated;         // The other layers' attention knows no positions.
+  double query_growth = 0;  // QueryGrowth::rate, over RoPE's original context.
+  std::optional<DeltaNetRule> delta_net;
   ExpertRule experts;
   int64_t draft_layers = 0;                // They follow `layers`, and only predict further tokens.
   std::optional<int64_t> embedding_width;  // With the family's projections.
@@ -79,6 +110,9 @@ bool names_relu_model(std::string_view name);
 
 // Nothing unless it is one, such as 30.0.
 std::optional<int64_t> whole_number(double value);
+
+// For the small Gemma 4 models, which have these.
+[[noreturn]] void refuse_layer_inputs(const ModelConfig& config);
 
 // Throws bad input for what Hearth does not run.
 void check_config(const ModelConfig& config);

@@ -81,12 +81,11 @@ void check_file(const Model& model, std::span<const Tensor* const> tensors) {
   for (const Tensor* tensor : tensors) {
     const uint64_t end = tensor->offset + tensor->bytes();
     const uint64_t written = tensor->bytes() - count_last_zeros(file, tensor->offset, end);
-    const bool is_bias = tensor->name.ends_with("bias");
     const bool at_end = zeros != Zeros::kInsideTheFile;
     const bool is_cut =
         written == 0 ? at_end && !may_be_all_zeros(model, *tensor)
                      : written < tensor->bytes() && breaks_off(file, *tensor, written, zeros);
-    if (is_cut && !is_bias) {
+    if (is_cut && !tensor->name.ends_with("bias")) {
       bad_input(
           "{} is incomplete: it {} in place of {}, as a download that was cut short does; download "
           "it again",

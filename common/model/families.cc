@@ -29,6 +29,50 @@ constexpr auto kFolderExperts = std::to_array<ExpertNames>({
      "block_sparse_moe.experts.down_proj"},
 });
 
+constexpr auto kGptOssGgufExperts = std::to_array<ExpertNames>({
+    {"ffn_gate_inp", "ffn_gate_exps.weight", "ffn_up_exps.weight", "ffn_down_exps.weight", false,
+     false, "ffn_gate_exps.bias", "ffn_up_exps.bias", "ffn_down_exps.bias"},
+});
+
+// In floats, and in MXFP4.
+constexpr auto kGptOssFolderExperts = std::to_array<ExpertNames>({
+    {"mlp.router", "mlp.experts.gate_up_proj", "", "mlp.experts.down_proj", true, true,
+     "mlp.experts.gate_up_proj_bias", "", "mlp.experts.down_proj_bias"},
+    {"mlp.router", "mlp.experts.gate_up_proj_blocks", "", "mlp.experts.down_proj_blocks", true,
+     false, "mlp.experts.gate_up_proj_bias", "", "mlp.experts.down_proj_bias"},
+});
+
+constexpr auto kGemmaFolderExperts = std::to_array<ExpertNames>({
+    {"router.proj", "experts.gate_up_proj", "", "experts.down_proj"},
+});
+
+constexpr DeltaNetNames kGgufDeltaNet = {.qkv = "attn_qkv",
+                                         .gate = "attn_gate",
+                                         .qkv_gate = "attn_qkv_gate",
+                                         .qkv_gate_by_head = "ssm_in",
+                                         .beta = "ssm_beta",
+                                         .alpha = "ssm_alpha",
+                                         .beta_alpha = "ssm_beta_alpha",
+                                         .beta_alpha_by_head = "ssm_ba",
+                                         .convolution = "ssm_conv1d",
+                                         .norm = "ssm_norm",
+                                         .output = "ssm_out",
+                                         .rates = "ssm_a",
+                                         .step_bias = "ssm_dt.bias"};
+
+constexpr DeltaNetNames kFolderDeltaNet = {.qkv = "linear_attn.in_proj_qkv",
+                                           .gate = "linear_attn.in_proj_z",
+                                           .qkv_gate_by_head = "linear_attn.in_proj_qkvz",
+                                           .beta = "linear_attn.in_proj_b",
+                                           .alpha = "linear_attn.in_proj_a",
+                                           .beta_alpha_by_head = "linear_attn.in_proj_ba",
+                                           .convolution = "linear_attn.conv1d",
+                                           .norm = "linear_attn.norm",
+                                           .output = "linear_attn.out_proj",
+                                           .rates = "linear_attn.A_log",
+                                           .step_bias = "linear_attn.dt_bias",
+                                           .rates_are_logs = true};
+
 constexpr Family gguf_names() {
   return {.embedding = "token_embd",
           .output_norm = "output_norm",
@@ -95,6 +139,29 @@ void qwen2_moe(Family& family, bool gguf) {
   family.shared_down = "mlp.shared_expert.down_proj";
 }
 
+void qwen3_next(Family& family, bool gguf) {
+  qwen2_moe(family, gguf);
+  qwen3(family, gguf);
+  family.qkv_biases = false;
+  family.routing.normalized = family.gate_in_query = true;
+  family.delta_net = gguf ? kGgufDeltaNet : kFolderDeltaNet;
+  if (gguf) family.ffn_norm = "post_attention_norm";
+  family.gain_offset = gguf ? 0 : 1;  // Converters add it to the weights.
+}
+
+void qwen3_5(Family& family, bool gguf) {
+  qwen3_next(family, gguf);
+  family.delta_net.heads_cycle = gguf;  // Converters reorder the value heads for that.
+}
+
+void gpt_oss(Family& family, bool gguf) {
+  family.activation = Activation::kClampedSilu;
+  family.qkv_biases = family.output_bias = family.router_bias = true;
+  family.sinks = gguf ? "attn_sinks.weight" : "self_attn.sinks";
+  family.experts = gguf ? std::span<const ExpertNames>(kGptOssGgufExperts) : kGptOssFolderExperts;
+  if (gguf) family.ffn_norm = "post_attention_norm";
+}
+
 // The larger models alone have the norms of heads.
 void glm4_moe(Family& family, bool gguf) {
   qwen3(family, gguf);
@@ -128,6 +195,22 @@ void gemma3(Family& family, bool gguf) {
   if (gguf) return;
   family.ffn_norm = "pre_feedforward_layernorm";
   family.gain_offset = 1;  // Converters add it to the weights.
+}
+
+void gemma4(Family& family, bool gguf) {
+  gemma3(family, gguf);
+  family.gain_offset = 0;
+  family.normalizes_values = family.may_lack_values = true;
+  family.output_scale = gguf ? "layer_output_scale.weight" : "layer_scalar";
+  family.shared_gate = family.gate;
+  family.shared_up = family.up;
+  family.shared_down = family.down;
+  family.experts_norm = gguf ? "pre_ffw_norm_2" : "pre_feedforward_layernorm_2";
+  family.shared_output_norm = gguf ? "post_ffw_norm_1" : "post_feedforward_layernorm_1";
+  family.experts_output_norm = gguf ? "post_ffw_norm_2" : "post_feedforward_layernorm_2";
+  family.router_gain = gguf ? "ffn_gate_inp.scale" : "router.scale";
+  family.expert_scales = gguf ? "ffn_down_exps.scale" : "router.per_expert_scale";
+  if (!gguf) family.experts = kGemmaFolderExperts;
 }
 
 // With two norms. The models with one have other names for it.
@@ -195,18 +278,47 @@ struct KnownFamily {
   std::array<bool, 3> formats;  // By FileFormat.
 };
 
+constexpr std::array kInGguf = {true, false, false};
+constexpr std::array kInFolder = {false, false, true};
+constexpr std::array kInBoth = {true, false, true};
+constexpr std::array kInAll = {true, true, true};
+
 constexpr auto kFamilies = std::to_array<KnownFamily>({
-    {"llama", llama, {true, true, true}},          {"mistral", llama, {false, false, true}},
-    {"ministral", llama, {false, false, true}},    {"sparsellama", llama, {false, false, true}},
-    {"bamboo", bamboo, {true, true, true}},        {"granite", llama, {true, false, true}},
-    {"granitemoe", llama, {true, false, true}},    {"mixtral", llama, {false, false, true}},
-    {"qwen2", qwen2, {true, false, true}},         {"qwen3", qwen3, {true, false, true}},
-    {"qwen2moe", qwen2_moe, {true, false, false}}, {"qwen2_moe", qwen2_moe, {false, false, true}},
-    {"qwen3moe", qwen3, {true, false, false}},     {"qwen3_moe", qwen3, {false, false, true}},
-    {"glm4moe", glm4_moe, {true, false, false}},   {"glm4_moe", glm4_moe, {false, false, true}},
-    {"phi3", phi3, {true, false, true}},           {"gemma3", gemma3, {true, false, true}},
-    {"gemma3_text", gemma3, {false, false, true}}, {"falcon", falcon, {true, true, true}},
-    {"gpt2", gpt2, {true, false, true}},           {"opt", opt, {false, true, true}},
+    {"llama", llama, kInAll},
+    {"mistral", llama, kInFolder},
+    {"ministral", llama, kInFolder},
+    {"sparsellama", llama, kInFolder},
+    {"bamboo", bamboo, kInAll},
+    {"granite", llama, kInBoth},
+    {"granitemoe", llama, kInBoth},
+    {"mixtral", llama, kInFolder},
+    {"qwen2", qwen2, kInBoth},
+    {"qwen3", qwen3, kInBoth},
+    {"qwen2moe", qwen2_moe, kInGguf},
+    {"qwen2_moe", qwen2_moe, kInFolder},
+    {"qwen3moe", qwen3, kInGguf},
+    {"qwen3_moe", qwen3, kInFolder},
+    {"glm4moe", glm4_moe, kInGguf},
+    {"glm4_moe", glm4_moe, kInFolder},
+    {"qwen3next", qwen3_next, kInGguf},
+    {"qwen3_next", qwen3_next, kInFolder},
+    {"qwen35", qwen3_5, kInGguf},
+    {"qwen35moe", qwen3_5, kInGguf},
+    {"qwen3_5_text", qwen3_5, kInFolder},
+    {"qwen3_5_moe_text", qwen3_5, kInFolder},
+    {"gpt-oss", gpt_oss, kInGguf},
+    {"gpt_oss", gpt_oss, kInFolder},
+    {"gemma4", gemma4, kInGguf},
+    {"gemma4_text", gemma4, kInFolder},
+    {"mistral3", llama, kInGguf},
+    {"ministral3", llama, kInFolder},
+    {"smollm3", llama, kInBoth},
+    {"phi3", phi3, kInBoth},
+    {"gemma3", gemma3, kInBoth},
+    {"gemma3_text", gemma3, kInFolder},
+    {"falcon", falcon, kInAll},
+    {"gpt2", gpt2, kInBoth},
+    {"opt", opt, {false, true, true}},
 });
 
 }  // namespace

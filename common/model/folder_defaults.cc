@@ -56,6 +56,70 @@ Json default_sizes(std::string_view name) {
                   {"num_mtp_layers", 1},
                   {"rms_norm_eps", 1e-5}});
   }
+  constexpr const char* kHead = "head_dim";
+  constexpr const char* kTied = "tie_word_embeddings";
+  if (name.starts_with("gemma3")) {
+    return sizes(
+        262208, 2304, 26, 8,
+        {{kNeurons, 9216}, {kContext, 131072}, {kKvHeads, 4}, {kHead, 256}, {kTied, true}});
+  }
+  if (name == "gemma4_text") {
+    const Json global = {{"rope_type", "proportional"}, {"partial_rotary_factor", 0.25}};
+    return sizes(262144, 2304, 30, 8,
+                 {{kNeurons, 9216},
+                  {kContext, 131072},
+                  {kKvHeads, 4},
+                  {kHead, 256},
+                  {kTied, true},
+                  {"hidden_size_per_layer_input", 256},
+                  {"rope_parameters", {{"full_attention", global}}}});
+  }
+  if (name == "qwen3_5_text") {
+    return sizes(248320, 4096, 32, 16,
+                 {{kNeurons, 12288}, {kContext, 32768}, {kKvHeads, 4}, {kHead, 256}});
+  }
+  if (name == "qwen3_5_moe_text" || name == "qwen3_next") {
+    const bool next = name == "qwen3_next";
+    return sizes(next ? 151936 : 248320, 2048, next ? 48 : 40, 16,
+                 {{kNeurons, 5632},
+                  {kContext, 32768},
+                  {kKvHeads, 2},
+                  {kHead, 256},
+                  {kPicks, next ? 10 : 8},
+                  {"num_experts", next ? 512 : 256}});
+  }
+  constexpr const char* kOriginal = "original_max_position_embeddings";
+  if (name == "gpt_oss") {
+    const Json yarn = {
+        {"rope_type", "yarn"}, {"factor", 32}, {"truncate", false}, {kOriginal, 4096}};
+    return sizes(201088, 2880, 36, 64,
+                 {{kNeurons, 2880},
+                  {kContext, 131072},
+                  {kKvHeads, 8},
+                  {kHead, 64},
+                  {kPicks, 4},
+                  {"num_local_experts", 128},
+                  {"rms_norm_eps", 1e-5},
+                  {"rope_theta", 150000},
+                  {"rope_parameters", yarn}});
+  }
+  if (name == "ministral3") {
+    const Json yarn = {{"rope_type", "yarn"},        {"rope_theta", 1e6}, {"factor", 16},
+                       {kOriginal, 16384},           {"mscale", 1},       {"mscale_all_dim", 1},
+                       {"llama_4_scaling_beta", 0.1}};
+    return sizes(131072, 4096, 34, 32,
+                 {{kNeurons, 14336},
+                  {kContext, 262144},
+                  {kKvHeads, 8},
+                  {kHead, 128},
+                  {"rms_norm_eps", 1e-5},
+                  {"rope_parameters", yarn}});
+  }
+  if (name == "smollm3") {
+    return sizes(
+        128256, 2048, 36, 16,
+        {{kNeurons, 11008}, {kContext, 32768}, {kKvHeads, 4}, {kTied, true}, {"rope_theta", 2e6}});
+  }
   if (name == "mistral" || name == "ministral") {
     return sizes(32000, 4096, 32, 32, {{kNeurons, 14336}, {kContext, 131072}, {kKvHeads, 8}});
   }

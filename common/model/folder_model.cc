@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <utility>
 
 #include "common/base/error.h"
 #include "common/base/json.h"
@@ -27,9 +28,9 @@ bool is_needless(std::string_view name, const Family& family) {
 // The names start with those of the classes that the checkpoint was saved from.
 void find_root(const TensorShards& shards, Family& family) {
   for (const std::string_view root : {"", "language_model.model.", "model.language_model."}) {
-    if (shards.contains(
-            fmt::format("{}{}.0.{}.weight", root, family.layer_prefix, family.attention_output))) {
-      family.root = root;
+    for (const std::string_view stem : {family.attention_output, family.delta_net.output}) {
+      if (shards.contains(fmt::format("{}{}.0.{}.weight", root, family.layer_prefix, stem)))
+        family.root = root;
     }
   }
   if (family.root.starts_with("language_model.")) family.output = "language_model.lm_head";
@@ -86,6 +87,21 @@ std::vector<TensorTable> read_shards(const std::filesystem::path& folder,
       folder.string());
 }
 
+// Model::stored is searched for the zeros of a cut download, so any type of the right size will do.
+void list_exponents_apart(std::vector<Tensor>& stored) {
+  for (size_t i = 0; i < stored.size(); ++i) {
+    const std::optional<Tensor::Exponents> apart = std::exchange(stored[i].exponents, std::nullopt);
+    if (!apart) continue;
+    Tensor& codes = stored[i];
+    Tensor exponents{apart->file,      apart->stamp,   apart->offset,
+                     WeightType::kF16, codes.rows / 2, codes.columns / kGroup};
+    exponents.name = "the scales of " + codes.name;
+    codes.type = WeightType::kF16;
+    codes.columns /= 4;
+    stored.push_back(std::move(exponents));
+  }
+}
+
 }  // namespace
 
 Model open_folder_model(const std::filesystem::path& folder) {
@@ -111,12 +127,14 @@ Model open_folder_model(const std::filesystem::path& folder) {
   Model model = assemble_model(
       config,
       [&](const std::string& name, TensorShape shape) {
+        if (name.ends_with("_blocks")) return shards.take_mxfp4(name, shape);
         return shards.take(head_alone && name == embedding ? head : name, shape);
       },
       [&](const std::string& name) { return shards.contains(name); });
   shards.refuse_unused([&](std::string_view name) {
     return is_needless(name, family) || is_of_draft_layer(config, name);
   });
+  list_exponents_apart(model.stored);
   return model;
 }
 

@@ -8,6 +8,8 @@
 namespace hearth {
 namespace {
 
+constexpr std::string_view kKvHeads = "attention.head_count_kv";
+
 // The keys that start with the architecture's name.
 class ModelKeys {
  public:
@@ -84,26 +86,75 @@ Rope read_rope_keys(const ModelKeys& keys, const ModelConfig& config) {
   rope.scaling = Rope::Scaling::kYarn;
   rope.fast_turns = keys.get("rope.scaling.yarn_beta_fast", rope.fast_turns);
   rope.slow_turns = keys.get("rope.scaling.yarn_beta_slow", rope.slow_turns);
-  rope.truncate = keys.get("rope.scaling.yarn_truncate", true);
+  rope.truncate = keys.get("rope.scaling.yarn_truncate", config.architecture != "gpt-oss");
   // Converters store two settings under this key: transformers' magnitude, and a factor below 1
   // that both transformers and llama.cpp ignore.
   const double stated = keys.get("rope.scaling.yarn_attn_factor", 0.0);
   rope.magnitude *= stated >= 1 ? stated : yarn_magnitude(rope.factor);
-  keys.require("rope.scaling.yarn_log_multiplier", 0.0);
+  constexpr std::string_view kWeight = "rope.scaling.yarn_log_multiplier";
+  if (config.architecture != "mistral3") keys.require(kWeight, 0.0);
+  if (stated < 1) rope.magnitude /= yarn_magnitude(rope.factor, keys.get(kWeight, 0.0));
   return rope;
 }
 
-void read_gemma3_keys(const ModelKeys& keys, ModelConfig& config) {
+void read_window_pattern(const ModelKeys& keys, int64_t full_every, WindowRule& window) {
   constexpr std::string_view kPattern = "attention.sliding_window_pattern";
   if (const std::vector<int64_t>* listed = keys.list(kPattern)) {
-    config.window.listed.assign(listed->begin(), listed->end());
+    window.listed.assign(listed->begin(), listed->end());
   } else {
-    config.window.full_every = keys.get<int64_t>(kPattern, 6);
+    window.full_every = keys.get(kPattern, full_every);
   }
+}
+
+void read_gemma_keys(const ModelKeys& keys, ModelConfig& config) {
+  read_window_pattern(keys, 6, config.window);
   config.rope.base = keys.get<double>("rope.freq_base");  // The usual default would be wrong.
   const auto turned = keys.get<int64_t>("rope.dimension_count_swa", config.rope.width);
   config.window_rope = Rope{keys.get("rope.freq_base_swa", 1e4), static_cast<size_t>(turned)};
   config.logit_cap = keys.get("final_logit_softcapping", 0.0);
+}
+
+// Its two kinds of layer have heads of their own.
+void read_gemma4_keys(const ModelKeys& keys, ModelConfig& config) {
+  read_gemma_keys(keys, config);
+  config.score_width = 1;
+  config.experts.shared_neurons = config.neurons;
+  HeadSizes& windowed =
+      config.window_heads.emplace(config.kv_heads, keys.get<int64_t>("attention.key_length_swa"));
+  keys.require("attention.value_length_swa", windowed.width);
+  config.window_rope->width = keys.get("rope.dimension_count_swa", windowed.width);
+  const std::vector<int64_t>* each = keys.list(kKvHeads);
+  if (each == nullptr) return;
+  const std::vector<bool>& kinds = config.window.listed;
+  if (each->size() != kinds.size())
+    bad_input("{}: {} does not match the kinds of layer", config.origin, kKvHeads);
+  const auto of_layer = [&](size_t i) -> int64_t& {
+    return kinds[i] ? windowed.kv_heads : config.kv_heads;
+  };
+  for (size_t i = 0; i < kinds.size(); ++i) of_layer(i) = (*each)[i];
+  for (size_t i = 0; i < kinds.size(); ++i) {
+    if (of_layer(i) != (*each)[i])
+      bad_input("{}: {} differs within a kind of layer", config.origin, kKvHeads);
+  }
+}
+
+void read_delta_net_keys(const ModelKeys& keys, ModelConfig& config) {
+  DeltaNetRule& rule = config.delta_net.emplace();
+  rule.key_heads = keys.get<int64_t>("ssm.group_count");
+  rule.value_heads = keys.get<int64_t>("ssm.time_step_rank");
+  rule.key_width = keys.get<int64_t>("ssm.state_size");
+  rule.value_width = keys.get<int64_t>("ssm.inner_size") / std::max<int64_t>(rule.value_heads, 1);
+  rule.taps = keys.get<int64_t>("ssm.conv_kernel");
+  rule.layers.but_every = keys.get<int64_t>("full_attention_interval", 4);
+  if (const std::vector<int64_t>* listed = keys.list("attention.recurrent_layers")) {
+    const bool lists_drafts = std::ssize(*listed) == config.layers + config.draft_layers;
+    rule.layers.listed.assign(listed->begin(),
+                              listed->end() - (lists_drafts ? config.draft_layers : 0));
+  }
+}
+
+void read_gemma3_keys(const ModelKeys& keys, ModelConfig& config) {
+  read_gemma_keys(keys, config);
   // No key says so, but the 27B model scales its scores by another width than its heads'.
   constexpr int64_t kLayersOf27b = 62;
   if (config.layers == kLayersOf27b) {
@@ -190,7 +241,22 @@ void refuse_other_scores(const ModelKeys& keys, const ModelConfig& config) {
   // Gemma 3's first files name a cap on scores, which it was not trained with.
   if (config.architecture == "gemma3") return;
   keys.require("attn_logit_softcapping", 0.0);
-  keys.require("final_logit_softcapping", 0.0);
+  if (config.architecture != "gemma4") keys.require("final_logit_softcapping", 0.0);
+}
+
+void read_family_keys(const ModelKeys& keys, ModelConfig& config) {
+  const std::string& name = config.architecture;
+  if (name.starts_with("gemma") || name == "phi3" || name == "gpt-oss") {
+    config.window.size = keys.get<int64_t>("attention.sliding_window", 0);
+  }
+  if (name == "falcon") restore_falcon_11b(keys, config);
+  if (name == "gemma3") read_gemma3_keys(keys, config);
+  if (name == "gemma4") read_gemma4_keys(keys, config);
+  if (name == "gpt-oss") read_window_pattern(keys, 2, config.window);
+  if (name == "smollm3") config.rotated.but_every = 4;  // No key says so.
+  if (name == "mistral3") config.query_growth = keys.get("attention.temperature_scale", 0.0);
+  if (name.starts_with("granite")) read_granite_keys(keys, config);
+  if (!config.family.delta_net.output.empty()) read_delta_net_keys(keys, config);
 }
 
 }  // namespace
@@ -202,18 +268,35 @@ ModelConfig read_gguf_config(const Gguf& gguf) {
   config.family = find_family(name, gguf.powerinfer ? FileFormat::kPowerInfer : FileFormat::kGguf,
                               config.origin);
   const ModelKeys keys(gguf, config);
+  const bool gemma4 = name == "gemma4";
+  if (gemma4 && (keys.get<int64_t>("embedding_length_per_layer_input", 0) != 0 ||
+                 keys.get<int64_t>("attention.shared_kv_layers", 0) != 0)) {
+    refuse_layer_inputs(config);
+  }
   config.layers = keys.get<int64_t>("block_count");
+  if (name == "glm4moe" || !config.family.delta_net.output.empty()) {
+    config.draft_layers =
+        std::clamp<int64_t>(keys.get<int64_t>("nextn_predict_layers", 0), 0, 1024);
+    config.layers = std::max<int64_t>(config.layers, config.draft_layers) - config.draft_layers;
+  } else {
+    keys.require("nextn_predict_layers", int64_t{0});
+  }
   config.width = keys.get<int64_t>("embedding_length");
-  config.neurons = keys.get<int64_t>("feed_forward_length");
+  constexpr std::string_view kNeurons = "feed_forward_length";
+  config.neurons =
+      name == "qwen35moe" ? keys.get<int64_t>(kNeurons, 0) : keys.get<int64_t>(kNeurons);
   // Mixtral's files say that they are Llama's.
-  const bool may_have_experts = !gguf.powerinfer && (name == "llama" || name == "granite");
-  if (name.ends_with("moe") || (may_have_experts && keys.get<int64_t>("expert_count", 0) != 0)) {
+  const bool may_have_experts =
+      !gguf.powerinfer && (name == "llama" || name == "granite" || gemma4);
+  const bool has_experts = name.ends_with("moe") || name == "qwen3next" || name == "gpt-oss";
+  if (has_experts || (may_have_experts && keys.get<int64_t>("expert_count", 0) != 0)) {
     read_expert_keys(keys, config);
   } else {
     keys.require("expert_count", int64_t{0});
   }
   config.heads = keys.get<int64_t>("attention.head_count");
-  config.kv_heads = keys.get("attention.head_count_kv", config.heads);
+  config.kv_heads =
+      gemma4 && keys.list(kKvHeads) != nullptr ? config.heads : keys.get(kKvHeads, config.heads);
   config.head_width =
       keys.get("attention.key_length", config.width / std::max<int64_t>(config.heads, 1));
   config.context_limit = keys.get<int64_t>("context_length");
@@ -221,24 +304,11 @@ ModelConfig read_gguf_config(const Gguf& gguf) {
                                                              : "attention.layer_norm_rms_epsilon";
   config.norm_epsilon = name == "opt" ? keys.get(epsilon, 1e-5) : keys.get<double>(epsilon);
   config.rope = read_rope_keys(keys, config);
-  if (name == "gemma3" || name == "phi3") {
-    config.window.size = keys.get<int64_t>("attention.sliding_window", 0);
-  }
   refuse_rotated_weights(gguf);
   refuse_unmarked_relu(gguf, config);
-  if (name == "falcon") restore_falcon_11b(keys, config);
-  if (name == "gemma3") read_gemma3_keys(keys, config);
-  if (name.starts_with("granite")) read_granite_keys(keys, config);
-
+  read_family_keys(keys, config);
   keys.require("attention.value_length", config.head_width);
   keys.require("attention.causal", true);
-  if (name == "glm4moe") {
-    config.draft_layers =
-        std::clamp<int64_t>(keys.get<int64_t>("nextn_predict_layers", 0), 0, 1024);
-    config.layers = std::max<int64_t>(config.layers, 0) - config.draft_layers;
-  } else {
-    keys.require("nextn_predict_layers", int64_t{0});
-  }
   refuse_other_scores(keys, config);
   return config;
 }

@@ -69,7 +69,8 @@ void infer_from_tensors(const TensorShards& shards, ModelConfig& config) {
         shards.rows_of("position_embd.weight") - static_cast<int64_t>(family.first_position);
   }
   family.fused_qkv = "attn_qkv";
-  family.qkv_biases = family.output_bias = family.ffn_biases = family.head_bias = true;
+  family.qkv_biases = !family.gate_in_query;
+  family.output_bias = family.ffn_biases = family.head_bias = true;
   if (config.architecture == "glm4moe" && !shards.contains("blk.0.attn_q_norm.weight")) {
     family.query_norm = family.key_norm = {};
   }

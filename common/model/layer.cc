@@ -25,9 +25,13 @@ std::vector<uint32_t> FfnSpec::every_neuron() const {
 }
 
 PartTensors ExpertsSpec::tensors() const {
-  PartTensors all{.biases = {&router.selection_bias}, .routers = {&router.matrix, &shared_gate}};
+  PartTensors all{
+      .biases = {&router.selection_bias, &router.bias, &router.expert_scales, &down_biases},
+      .norms = {&router.norm.gain, &shared_norm.gain, &shared_output_norm.gain, &output_norm.gain},
+      .routers = {&router.matrix, &shared_gate}};
   const auto add = [&](const FfnSpec& ffn) {
     all.matrices.insert(all.matrices.end(), {&ffn.gate, &ffn.up, &ffn.down});
+    all.pooled.insert(all.pooled.end(), {&ffn.gate_bias, &ffn.up_bias});
   };
   for (const FfnSpec& expert : experts) add(expert);
   if (shared) add(*shared);
@@ -49,7 +53,12 @@ std::vector<const Tensor*> LayerSpec::vectors() const {
                       first.norms,
                       second.norms,
                       {&norms.mixer_output.gain, &norms.ffn_output.gain},
-                      second.routers});
+                      second.routers,
+                      {&output_scale}});
+}
+
+std::vector<const Tensor*> LayerSpec::pooled_vectors() const {
+  return tensors_of(feed_forward).pooled;
 }
 
 }  // namespace hearth

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <optional>
 #include <variant>
 #include <vector>
 
 #include "common/model/activation.h"
+#include "common/model/delta_net_shape.h"
 #include "common/model/routing.h"
 #include "common/model/tensor.h"
 
@@ -19,6 +21,7 @@ struct PartTensors {
   std::vector<const Tensor*> biases;
   std::vector<const Tensor*> norms;
   std::vector<const Tensor*> routers;  // Small matrices that are loaded as floats, like those.
+  std::vector<const Tensor*> pooled;   // Vectors that lie with an expert's matrices.
 };
 
 // Which two components of a head turn together.
@@ -41,7 +44,20 @@ struct AttentionShape {
 // (x - mean) / sqrt(variance + epsilon) * gain + bias, or with no bias, x / rms(x) * gain.
 struct NormSpec {
   Tensor gain, bias;      // With no gain, the model has no such norm.
-  float gain_offset = 0;  // Added to the stored gain.
+  float gain_offset = 0;  // Added to the stored gain,
+  float gain_factor = 1;  // which is then multiplied by this.
+};
+
+// Mistral 3 sharpens its scores each time that the position passes a multiple of `span`. A plain
+// value, whose function CUDA kernels may call.
+struct QueryGrowth {
+  float rate = 0;
+  uint32_t span = 1;
+
+  constexpr float at(uint32_t position) const {
+    const uint32_t passed = position / span;
+    return rate == 0 ? 1 : 1 + rate * logf(1 + static_cast<float>(passed));
+  }
 };
 
 struct AttentionSpec {
@@ -53,11 +69,36 @@ struct AttentionSpec {
   size_t rope = 0;                                       // In Model::ropes.
   size_t window = 0;       // The most positions that a token sees, itself included; 0 for all.
   float score_factor = 1;  // Beside 1 / sqrt(head_width).
+  QueryGrowth growth;
+  // Each head's values go through a norm with no gain. With no `value`, they are the keys before
+  // theirs.
+  bool normalizes_values = false;
+  Tensor gate;   // If present, the heads' results are multiplied by sigmoid(gate · x).
+  Tensor sinks;  // If present, each head has one more score, which has no value.
 
   PartTensors tensors() const {
-    return {{&query, &key, &value, &output},
-            {&query_bias, &key_bias, &value_bias, &output_bias},
+    return {{&query, &key, &value, &output, &gate},
+            {&query_bias, &key_bias, &value_bias, &output_bias, &sinks},
             {&query_norm.gain, &key_norm.gain}};
+  }
+};
+
+// Queries, keys and values go through a causal convolution and SiLU, and the first two are scaled
+// to length 1. Then for each token, a value head's matrix S decays, and learns its value:
+//   S += k (beta (v - Sᵀk))ᵀ, and the result is norm(Sᵀq / sqrt(key_width)) * silu(gate · x).
+struct DeltaNetSpec {
+  DeltaNetShape shape;
+  Tensor query, key, value, gate, output;
+  Tensor beta, alpha;       // A row for each value head: for sigmoid(beta · x), and for its decay.
+  Tensor convolution;       // [channels][taps], the oldest token first.
+  Tensor rates, step_bias;  // For DeltaNetShape::decay(rate, alpha · x + step_bias).
+  bool rates_are_logs = false;  // A rate is -exp() of what is stored.
+  NormSpec norm;
+
+  PartTensors tensors() const {
+    return {{&query, &key, &value, &gate, &beta, &alpha, &output},
+            {&convolution, &rates, &step_bias},
+            {&norm.gain}};
   }
 };
 
@@ -66,7 +107,8 @@ struct AttentionSpec {
 struct FfnSpec {
   Activation activation = Activation::kSilu;
   Tensor gate, up, down;
-  Tensor up_bias, down_bias;  // These may be absent. A gated FFN has no up_bias.
+  Tensor up_bias, down_bias;  // These may be absent. A gated FFN has no up_bias,
+  Tensor gate_bias;           // but an expert may have that and this, each as a column.
 
   size_t neurons() const { return up.rows; }
   size_t width() const { return up.columns; }
@@ -81,15 +123,22 @@ struct FfnSpec {
 struct RouterSpec {
   Routing routing;
   Tensor matrix;          // A row for each expert.
-  Tensor selection_bias;  // May be absent.
+  Tensor selection_bias;  // This and the rest may be absent.
+  Tensor bias;            // Of the logits.
+  Tensor expert_scales;   // Each multiplies its expert's weight.
+  NormSpec norm;          // With one, it reads the residual, and not the experts' input.
 };
 
 // A mixture of experts: the weighted sum of the few small FFNs that the router picks for a token.
 struct ExpertsSpec {
   RouterSpec router;
-  std::vector<FfnSpec> experts;   // Gated, with no biases, and alike in shape and type.
+  std::vector<FfnSpec> experts;   // Gated, and alike in shape and type.
   std::optional<FfnSpec> shared;  // An expert that every token runs, with a weight of 1,
   Tensor shared_gate;             // or if this row is present, of sigmoid(shared_gate · x).
+  Tensor down_biases;             // If present, a row for each expert.
+  // Gemma 4's shared expert runs apart: from the residual, through norms of its own. The picked
+  // experts' sum has one too.
+  NormSpec shared_norm, shared_output_norm, output_norm;
 
   PartTensors tensors() const;
 };
@@ -113,7 +162,7 @@ struct LayerNorms {
 
 // A new kind of layer is a new alternative here. The compiler then names each visitor that lacks
 // it.
-using MixerSpec = std::variant<AttentionSpec>;
+using MixerSpec = std::variant<AttentionSpec, DeltaNetSpec>;
 using FeedForwardSpec = std::variant<FfnSpec, ExpertsSpec>;
 
 struct LayerSpec {
@@ -122,6 +171,7 @@ struct LayerSpec {
   LayerNorms norms;
   Wiring wiring = Wiring::kPreNorm;
   Tensor reduce, expand;  // A PowerInfer file's predictor; see Predictor.
+  Tensor output_scale;    // With kSandwich: one number that multiplies the output, if present.
 
   // Whether the FFN's output is summed apart, and joins the residual only when it is whole.
   bool has_branch() const { return wiring == Wiring::kSandwich || wiring == Wiring::kParallel; }
@@ -130,6 +180,8 @@ struct LayerSpec {
   std::vector<const Tensor*> matrices() const;
   // Its norms, biases and routers, any of which may be absent.
   std::vector<const Tensor*> vectors() const;
+  // Those that lie with its experts.
+  std::vector<const Tensor*> pooled_vectors() const;
 };
 
 }  // namespace hearth

@@ -14,6 +14,11 @@ std::string outline(const AttentionSpec& attention) {
   return std::to_string(attention.shape.head_width);
 }
 
+std::string outline(const DeltaNetSpec& spec) {
+  return fmt::format("delta {} {} {}", spec.shape.key_heads, spec.shape.value_heads,
+                     spec.shape.heads_cycle);
+}
+
 std::string outline(const FfnSpec& ffn) {
   std::string text = std::to_string(uint32_t{ffn.activation.curve});
   if (ffn.activation.threshold != 0) text += fmt::format(" from {}", ffn.activation.threshold);
@@ -31,8 +36,12 @@ std::string specifics(const AttentionSpec& attention, const Model& model) {
   if (attention.window > 0) text += fmt::format(" window {}", attention.window);
   if (attention.rope > 0) text += fmt::format(" base {}", model.ropes[attention.rope].base);
   if (attention.score_factor != 1) text += fmt::format(" scores {}", attention.score_factor);
+  if (const auto [rate, span] = attention.growth; rate != 0)
+    text += fmt::format(" growth {} {}", rate, span);
   return text;
 }
+
+std::string specifics(const DeltaNetSpec& /*spec*/, const Model& /*model*/) { return ""; }
 
 void quantize_at_load(Model& model, WeightType type, const std::filesystem::path& path) {
   const auto convert = [](Tensor& tensor, WeightType target) {
@@ -128,6 +137,7 @@ std::vector<const Tensor*> Model::tensors() const {
   for (const LayerSpec& layer : layers) {
     std::ranges::copy(layer.matrices(), std::back_inserter(all));
     std::ranges::copy(layer.vectors(), std::back_inserter(all));
+    std::ranges::copy(layer.pooled_vectors(), std::back_inserter(all));
     all.insert(all.end(), {&layer.reduce, &layer.expand});
   }
   all.insert(all.end(), {&output_norm.gain, &output_norm.bias, &project_in, &project_out});

@@ -37,6 +37,7 @@ const Tensor& tensor_of(const FfnSpec& ffn, NeuronPart part) {
     case NeuronPart::kUp: tensor = &ffn.up; break;
     case NeuronPart::kDown: tensor = &ffn.down; break;
     case NeuronPart::kUpBias: tensor = &ffn.up_bias; break;
+    case NeuronPart::kGateBias: tensor = &ffn.gate_bias; break;
   }
   if (tensor == nullptr || !tensor->present()) {
     bad_input("the layer has no part {}", static_cast<uint32_t>(part));
@@ -53,7 +54,7 @@ std::vector<float> NeuronReader::floats(NeuronPart part, size_t first, size_t co
   const std::span<const uint32_t> neurons = slice(first, count);
   if (count == 0) return {};
   if (reads_across(part)) return floats_across(neurons);
-  if (part == NeuronPart::kUpBias) {
+  if (is_bias(part)) {
     const std::vector<float> all = read_floats(tensor);
     std::vector<float> bias(count);
     for (size_t i = 0; i < count; ++i) bias[i] = all[neurons[i]];

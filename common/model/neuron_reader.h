@@ -12,7 +12,9 @@
 namespace hearth {
 
 // The numbers are the worker protocol's.
-enum class NeuronPart : uint32_t { kGate = 1, kUp = 2, kDown = 3, kUpBias = 4 };
+enum class NeuronPart : uint32_t { kGate = 1, kUp = 2, kDown = 3, kUpBias = 4, kGateBias = 5 };
+
+constexpr bool is_bias(NeuronPart part) { return part >= NeuronPart::kUpBias; }
 
 // Bad input if the layer lacks that part.
 const Tensor& tensor_of(const FfnSpec& ffn, NeuronPart part);

@@ -38,9 +38,11 @@ class Parts {
   }
 
   // These two take whole names.
-  bool has(std::string_view whole) const { return has_(prefix_ + std::string(whole)); }
+  bool has(std::string_view whole) const {
+    return !whole.empty() && has_(prefix_ + std::string(whole));
+  }
   Tensor take(std::string_view whole, TensorShape shape) const {
-    return take_(prefix_ + std::string(whole), shape);
+    return whole.empty() ? Tensor() : take_(prefix_ + std::string(whole), shape);
   }
 
  private:
@@ -58,7 +60,9 @@ class Parts {
   std::string prefix_;
 };
 
-// `parts` are those of a layer that config.experts covers.
+// In each, `parts` are those of a layer that has such a part.
+AttentionSpec assemble_attention(const ModelConfig& config, const Parts& parts, int64_t layer);
+DeltaNetSpec assemble_delta_net(const ModelConfig& config, const Parts& parts);
 ExpertsSpec assemble_experts(const ModelConfig& config, const Parts& parts);
 
 }  // namespace hearth

@@ -43,7 +43,8 @@ std::vector<float> Rope::frequencies(size_t context) const {
     // Rounded to float where transformers rounds, so that far positions turn by the same angle.
     const float exponent = static_cast<float>(2 * pair) / static_cast<float>(width);
     const float period = std::pow(static_cast<float>(base), exponent);
-    const float plain = 1 / (chosen.empty() ? period : chosen[pair] * period);
+    const bool still = !chosen.empty() && chosen[pair] >= kStill;
+    const float plain = still ? 0 : 1 / (chosen.empty() ? period : chosen[pair] * period);
     result.push_back(
         static_cast<float>(std::lerp(plain, plain / factor, stretched_share(*this, pair, plain))));
   }
@@ -52,7 +53,7 @@ std::vector<float> Rope::frequencies(size_t context) const {
 
 void Rope::check(std::string_view origin, size_t available) const {
   const auto require = [&](std::string_view what, double value, double least) {
-    if (value >= least && value <= 1e30) return;
+    if (value >= least && value <= kStill) return;
     bad_input("{}: the RoPE {} is {}, which is not usable", origin, what, value);
   };
   constexpr double kPositive = 1e-6;

@@ -17,6 +17,8 @@ struct Rope {
     kYarn,    // The same, with a blend that is linear in the number of the pair.
   };
 
+  static constexpr float kStill = 1e30F;  // The divisor of a pair that does not turn.
+
   double base = 0;
   size_t width = 0;       // The head's first components, which turn. 0 with learned positions.
   size_t head_width = 0;  // Of the heads that it is for. It is set once they are in a Model.

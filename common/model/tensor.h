@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -31,11 +32,24 @@ struct Tensor {
   // A model's tensors have one, and reading a weight of theirs that is not finite is bad input.
   std::string name;
   bool may_have_unset_rows = false;  // A row that is NaN throughout is then no damage.
+  // MXFP4 in safetensors has these apart, a byte for each group. `offset` is then that of the codes
+  // alone, of which each byte holds two neighbours.
+  struct Exponents {
+    std::filesystem::path file;
+    FileStamp stamp;
+    uint64_t offset = 0;
+  };
+  std::optional<Exponents> exponents;
 
   bool present() const { return rows > 0; }
   size_t row_bytes() const { return info(type).bytes(columns); }
   size_t bytes() const { return info(type).bytes(rows * columns); }
   size_t loaded_bytes() const { return info(load_as).bytes(rows * columns); }
+  // The bytes of a row at `offset`, and where a row lies among the stored ones.
+  size_t stored_row_bytes() const { return exponents ? columns / 2 : row_bytes(); }
+  size_t stored_row(size_t row) const {
+    return run_rows == 0 ? row : row / run_rows * run_stride + row % run_rows;
+  }
   bool lies_in_file() const;
 
   // Its blocks run down the columns, so only its transpose can be read by row.
@@ -50,6 +64,7 @@ struct Tensor {
 
   // These are views of the same bytes. Rows or columns must lie back to back to be transposed.
   Tensor transposed() const;
+  Tensor as_column() const;  // All of its floats.
   Tensor some_rows(size_t first, size_t count) const;
   // Of each `period` rows, `count` from `first` on.
   Tensor periodic_rows(size_t first, size_t count, size_t period) const;
@@ -81,6 +96,9 @@ struct TensorTable {
   // shape or an unsupported type, or reaches past the end of the file. A stack comes as one tall
   // matrix.
   Tensor take(std::string_view name, TensorShape shape);
+
+  // Removes an entry of plain bytes, which must have this shape, and returns its offset.
+  uint64_t take_bytes(std::string_view name, std::vector<uint64_t> shape);
 
   // Throws that bad input for an entry's type alone.
   void check_type(std::string_view name, const TensorEntry& entry) const;

@@ -29,13 +29,22 @@ class TensorReader {
                                   std::vector<std::byte>& scratch) const;
 
  private:
-  void read_file(uint64_t offset, std::span<std::byte> out) const;
-  void read_by_row(std::span<const uint32_t> rows, std::span<std::byte> out) const;
+  // Rows that start at `start` in a file, and are `stride` bytes long.
+  struct Source {
+    const File& file;
+    uint64_t start;
+    size_t stride;
+  };
+
+  void read_file(const File& file, uint64_t offset, std::span<std::byte> out) const;
+  void read_by_row(const Source& source, std::span<const uint32_t> rows,
+                   std::span<std::byte> out) const;
+  void read_with_exponents(std::span<const uint32_t> rows, std::span<std::byte> out) const;
   void read_by_column(std::span<const uint32_t> rows, std::span<std::byte> out) const;
 
   const Tensor& tensor_;
   Cache cache_;
-  std::optional<File> file_;
+  std::optional<File> file_, exponents_;
 };
 
 // All of a small tensor.

@@ -22,14 +22,33 @@ int64_t TensorShards::rows_of(std::string_view name) const {
   return static_cast<int64_t>(std::min(rows, uint64_t{1} << 62));
 }
 
-Tensor TensorShards::take(std::string_view name, TensorShape shape) {
+TensorTable& TensorShards::table_of(std::string_view name) {
   for (TensorTable& table : tables) {
-    if (!table.entries.contains(name)) continue;
-    Tensor tensor = table.take(name, shape);
-    tensor.name = name;
-    return tensor;
+    if (table.entries.contains(name)) return table;
   }
   bad_input("{} lacks the tensor {}", origin, name);
+}
+
+Tensor TensorShards::take(std::string_view name, TensorShape shape) {
+  Tensor tensor = table_of(name).take(name, shape);
+  tensor.name = name;
+  return tensor;
+}
+
+Tensor TensorShards::take_mxfp4(std::string_view name, TensorShape shape) {
+  const auto [rows, columns, matrices] = shape;
+  const std::string scales_name = fmt::format("{}_scales", name.substr(0, name.rfind('_')));
+  TensorTable& codes = table_of(name);
+  TensorTable& scales = table_of(scales_name);
+  return {.file = codes.file,
+          .stamp = codes.stamp,
+          .offset = codes.take_bytes(name, {matrices, rows, columns / kGroup, kGroup / 2}),
+          .type = WeightType::kMXFP4,
+          .rows = matrices * rows,
+          .columns = columns,
+          .name = std::string(name),
+          .exponents = {{scales.file, scales.stamp,
+                         scales.take_bytes(scales_name, {matrices, rows, columns / kGroup})}}};
 }
 
 void TensorShards::refuse_unused(FunctionRef<bool(std::string_view name)> needless) const {

@@ -24,9 +24,16 @@ struct TensorShards {
   // Does what TensorTable::take() does, and gives the tensor its name.
   Tensor take(std::string_view name, TensorShape shape);
 
+  // The same for MXFP4 as safetensors hold it: codes, whose name ends in "_blocks", and their
+  // "_scales".
+  Tensor take_mxfp4(std::string_view name, TensorShape shape);
+
   // A tensor left over stands for a part of the model that would not be computed, unless
   // `needless`.
   void refuse_unused(FunctionRef<bool(std::string_view name)> needless) const;
+
+ private:
+  TensorTable& table_of(std::string_view name);
 };
 
 }  // namespace hearth

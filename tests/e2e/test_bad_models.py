@@ -144,7 +144,7 @@ def test_a_split_gguf_with_a_part_twice(model, tmp_path):
 
 
 def test_an_unknown_weight_type(model, tmp_path):
-    blocks = {"model.layers.1.mlp.up_proj.weight": np.zeros((288, 66), np.uint8)}
+    blocks = {"model.layers.1.mlp.up_proj.weight": np.zeros((288, 50), np.uint8)}
     wide = random_model(model.with_config(width=256).config).with_weights(blocks)
     path = write_gguf(tmp_path / "model.gguf", wide, types={"blk.1.ffn_up.weight": "IQ1_S"})
     assert_refused(run(path), "IQ1_S")
