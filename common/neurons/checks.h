@@ -10,15 +10,22 @@
 // What is bad input for a set of neurons, whoever computes them.
 namespace hearth {
 
-inline void check_ffn(const FfnSpec& ffn, std::span<const uint32_t> neurons) {
-  const auto has_shape = [](const Tensor& tensor, size_t rows, size_t columns) {
-    return tensor.rows == rows && tensor.columns == columns;
-  };
+inline bool has_shape(const Tensor& tensor, size_t rows, size_t columns) {
+  return tensor.rows == rows && tensor.columns == columns;
+}
+
+inline void check_matrices(const FfnSpec& ffn) {
   const bool consistent = (!ffn.gated() || has_shape(ffn.gate, ffn.neurons(), ffn.width())) &&
                           has_shape(ffn.down, ffn.width(), ffn.neurons());
   if (!consistent || ffn.width() % kGroup != 0 || ffn.neurons() % kGroup != 0) {
     bad_input("gate, up and down must match in shape, with sides that are multiples of {}", kGroup);
   }
+}
+
+inline void check_ffn(const FfnSpec& ffn, std::span<const uint32_t> neurons) {
+  check_matrices(ffn);
+  if (ffn.activation.curve == Activation::kClampedSilu)
+    bad_input("that activation is for experts alone");
   if (ffn.up_bias.present() && (ffn.gated() || !has_shape(ffn.up_bias, 1, ffn.neurons()))) {
     bad_input("a bias needs a value for each neuron, and an FFN with no gate");
   }
@@ -40,13 +47,20 @@ inline void check_thresholding(const Thresholding& thresholding, size_t neurons,
 inline void check_experts(std::span<const FfnSpec> experts) {
   const auto outline = [](const FfnSpec& ffn) {
     return std::tuple(ffn.neurons(), ffn.width(), ffn.gate.load_as, ffn.up.load_as,
-                      ffn.down.load_as);
+                      ffn.down.load_as, ffn.gate_bias.present());
   };
   for (const FfnSpec& expert : experts) {
-    check_ffn(expert, {});
-    if (!expert.gated() || expert.activation.on_both || expert.down.column_stride != 0 ||
+    check_matrices(expert);
+    const auto suits = [&](const Tensor& bias) {
+      return expert.gate_bias.present() ? has_shape(bias, expert.neurons(), 1) : !bias.present();
+    };
+    if (!suits(expert.gate_bias) || !suits(expert.up_bias))
+      bad_input("an expert needs both biases, with a row for each neuron, or neither");
+    if (!expert.gated() || expert.activation.on_both || expert.down.blocks_by_column() ||
         outline(expert) != outline(experts[0])) {
-      bad_input("a layer's experts must have gates, lie by row, and agree in shape and type");
+      bad_input(
+          "a layer's experts must have gates, have their blocks by row, and agree in shape and "
+          "type");
     }
   }
 }

@@ -15,6 +15,10 @@ namespace {
 constexpr size_t kPicksAtOnce = 32;
 constexpr size_t kMaxDownRows = 512;
 
+void add_floats(std::span<const float> values, float* sums) {
+  for (size_t i = 0; i < values.size(); ++i) sums[i] += values[i];
+}
+
 void copy_lane(const InputTile& from, size_t from_lane, InputTile& to, size_t to_lane) {
   for (size_t quad = 0; quad < kGroupQuads; ++quad) {
     std::memcpy(to.codes[quad][to_lane], from.codes[quad][from_lane], kQuad);
@@ -137,8 +141,13 @@ void ExpertRunner::activate(const NeuronTask& task, const Inputs& inputs, Scratc
     float* ups = values.data() + values.size();
     kernels_.multiply(expert.gate, task.rows, gathered, values.data(), neurons);
     kernels_.multiply(expert.up, task.rows, gathered, ups, neurons);
-    kernels_.activate(expert.activation, values);
-    for (size_t i = 0; i < values.size(); ++i) values[i] *= ups[i];
+    for (size_t first = 0; expert.biased && first < values.size(); first += neurons) {
+      add_floats({expert.gate_bias() + task.rows.first, neurons}, &values[first]);
+      add_floats({expert.up_bias() + task.rows.first, neurons}, ups + first);
+    }
+    const Activation activation = expert.activation;
+    kernels_.activate(activation, values);
+    for (size_t i = 0; i < values.size(); ++i) values[i] *= activation.of_up(ups[i]);
     for (size_t i = 0; i < some.size(); ++i) {
       store_hidden(expert, first_pick + done + i, task.rows.first,
                    values.subspan(i * neurons, neurons));

@@ -19,7 +19,7 @@ pb, pb_grpc = grpc.protos_and_services("hearth/v1/cpu_worker.proto")
 
 Floats = NDArray[np.float32]
 Ffn = dict[str, Floats]  # By part.
-PARTS = ("gate", "up", "down", "up_bias")
+PARTS = ("gate", "up", "down", "up_bias", "gate_bias")
 erf = np.vectorize(math.erf, otypes=[np.float32])
 ACTIVATIONS: dict[int, Any] = {
     pb.ACTIVATION_SILU: lambda x, _: x * (1 + np.tanh(x / 2)) / 2,
@@ -28,6 +28,7 @@ ACTIVATIONS: dict[int, Any] = {
     pb.ACTIVATION_FATRELU: lambda x, cut: np.where(x < cut, 0, x),
     pb.ACTIVATION_GELU: lambda x, _: x * (1 + erf(x / 2**0.5)) / 2,
     pb.ACTIVATION_GELU_TANH: lambda x, _: x * (1 + np.tanh(0.79788456 * (x + 0.044715 * x**3))) / 2,
+    pb.ACTIVATION_CLAMPED_SILU: lambda x, _: (g := np.minimum(x, 7)) * (1 + np.tanh(0.851 * g)) / 2,
 }
 
 
@@ -42,7 +43,7 @@ def fetch(inputs: Iterator[Any], index: int, layer: Any, expert: int) -> Generat
     neurons = source.up.rows if layer.experts else len(layer.neurons)
     for part in (field.name for field, _ in source.ListFields() if field.name in PARTS):
         rows = ffn[part] = np.empty(
-            (neurons, 1 if part == "up_bias" else source.up.columns), np.float32
+            (neurons, 1 if "bias" in part else source.up.columns), np.float32
         )
         while len(rows):
             wanted = {"part": f"PART_{part.upper()}", "first": neurons - len(rows)}
@@ -68,8 +69,11 @@ def run_experts(x: Floats, request: Any, layer: Any, experts: list[Ffn]) -> Any:
             positions(selection, len(experts)), selection.weights, strict=True
         ):
             ffn, activate = experts[position], ACTIVATIONS[layer.activation]
-            gate = activate(ffn["gate"] @ x[token], layer.activation_threshold)
-            output[token] += weight * ((gate * (ffn["up"] @ x[token])) @ ffn["down"])
+            gate, up = (ffn[p] @ x[token] + np.ravel(ffn.get(f"{p}_bias", 0)) for p in PARTS[:2])
+            if layer.activation == pb.ACTIVATION_CLAMPED_SILU:
+                up = np.clip(up, -7, 7) + 1
+            gate = activate(gate, layer.activation_threshold)
+            output[token] += weight * ((gate * up) @ ffn["down"])
             neurons_run += len(gate)
     return pb.ColdResponse(
         output=output.tobytes(), neurons_run=neurons_run, neurons_fired=neurons_run

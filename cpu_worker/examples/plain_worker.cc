@@ -17,7 +17,11 @@ class PlainNeurons final : public Neurons {
 
   void add_experts(const Layer& shape, std::span<const Expert> experts) override {
     layers_.emplace_back();
-    for (const Expert& expert : experts) layers_.back().emplace_back(shape, *expert.weights);
+    for (const Expert& expert : experts) {
+      Ffn& ffn = layers_.back().emplace_back(shape, *expert.weights);
+      ffn.gate_bias = expert.gate_bias;
+      ffn.up_bias = expert.up_bias;
+    }
   }
 
   Counts run(const Command& command) override {
@@ -62,7 +66,7 @@ class PlainNeurons final : public Neurons {
       down = all(Weights::Part::kDown);
     }
 
-    std::vector<float> gate, up, down;
+    std::vector<float> gate, up, down, gate_bias;
 
     // Zero if the neuron falls short of the threshold.
     float value(size_t neuron, std::span<const float> x, float threshold) const {
@@ -72,10 +76,10 @@ class PlainNeurons final : public Neurons {
       const auto falls_short = [&](float size, const std::vector<float>& weights) {
         return threshold > 0 && std::abs(size) * weights[neuron] < threshold;
       };
-      float result = dot(up) + (up_bias.empty() ? 0 : up_bias[neuron]);
+      float result = up_factor(dot(up) + (up_bias.empty() ? 0 : up_bias[neuron]));
       if (!gated || activation == Activation::kDRelu) result = activate(result);
       if (gated) {
-        const float opening = activate(dot(gate));
+        const float opening = activate(dot(gate) + (gate_bias.empty() ? 0 : gate_bias[neuron]));
         if (falls_short(up_leads ? result : opening, lead_weights)) return 0;
         result *= opening;
       }

@@ -13,12 +13,15 @@ namespace hearth {
 bool can_read(const FfnSpec& ffn) {
   const auto is_here = [](const Tensor* tensor) {
     try {
+      if (const auto& apart = tensor->exponents; apart && File(apart->file).stamp() != apart->stamp)
+        return false;
       return tensor->file.empty() || File(tensor->file).stamp() == tensor->stamp;
     } catch (const Error&) {
       return false;
     }
   };
-  return std::ranges::all_of(std::array{&ffn.gate, &ffn.up, &ffn.down, &ffn.up_bias}, is_here);
+  return std::ranges::all_of(
+      std::array{&ffn.gate, &ffn.up, &ffn.down, &ffn.up_bias, &ffn.gate_bias}, is_here);
 }
 
 FetchedLayer::FetchedLayer(std::span<const FfnSpec> remote, uint32_t layer,
@@ -29,8 +32,8 @@ FetchedLayer::FetchedLayer(std::span<const FfnSpec> remote, uint32_t layer,
   std::vector<Tensor*> tensors;
   uint64_t bytes = 0;
   for (FfnSpec& ffn : ffns_) {
-    ffn.up_bias.load_as = WeightType::kF32;
-    for (Tensor* tensor : {&ffn.gate, &ffn.up, &ffn.down, &ffn.up_bias}) {
+    ffn.up_bias.load_as = ffn.gate_bias.load_as = WeightType::kF32;
+    for (Tensor* tensor : {&ffn.gate, &ffn.up, &ffn.down, &ffn.up_bias, &ffn.gate_bias}) {
       const bool by_column = tensor == &ffn.down && tensor->blocks_by_column();
       *tensor = {.file = path,
                  .offset = bytes,
@@ -50,6 +53,7 @@ FetchedLayer::FetchedLayer(std::span<const FfnSpec> remote, uint32_t layer,
     fetch_part(i, NeuronPart::kUp, layer, neurons, fetcher);
     fetch_part(i, NeuronPart::kDown, layer, neurons, fetcher);
     if (ffns_[i].up_bias.present()) fetch_part(i, NeuronPart::kUpBias, layer, neurons, fetcher);
+    if (ffns_[i].gate_bias.present()) fetch_part(i, NeuronPart::kGateBias, layer, neurons, fetcher);
   }
   const FileStamp stamp = File(path).stamp();
   for (Tensor* tensor : tensors) tensor->stamp = stamp;
@@ -72,7 +76,7 @@ void FetchedLayer::fetch_part(size_t position, NeuronPart part, uint32_t layer,
   for (size_t first = 0; first < rows; first += chunk.count()) {
     fetch.set_first(first);
     fetcher(fetch, chunk);
-    const std::string_view data = part == NeuronPart::kUpBias ? chunk.floats() : chunk.blocks();
+    const std::string_view data = is_bias(part) ? chunk.floats() : chunk.blocks();
     if (chunk.count() == 0 || chunk.count() > rows - first ||
         data.size() != chunk.count() * row_bytes) {
       bad_input("a chunk of {} rows in {} bytes is not valid", chunk.count(), data.size());

@@ -18,6 +18,7 @@ api::Activation public_activation(const Activation& activation) {
   if (activation.on_both) return api::Activation::kDRelu;
   if (activation.threshold != 0) return api::Activation::kFatRelu;
   if (activation.is_relu()) return api::Activation::kRelu;
+  if (activation.curve == Activation::kClampedSilu) return api::Activation::kClampedSilu;
   if (activation.curve == Activation::kSilu) return api::Activation::kSilu;
   return activation.curve == Activation::kGelu ? api::Activation::kGelu
                                                : api::Activation::kGeluTanh;
@@ -80,6 +81,10 @@ api::Layer public_layer(const FfnSpec& ffn, std::span<const uint32_t> neurons,
           .down_weights = thresholding.down_weights};
 }
 
+std::vector<float> read_bias(const Tensor& bias) {
+  return bias.present() ? read_floats(bias) : std::vector<float>();
+}
+
 class AuthorsNeurons final : public NeuronStore {
  public:
   AuthorsNeurons(const api::Worker& worker, const api::Settings& settings) {
@@ -106,7 +111,8 @@ class AuthorsNeurons final : public NeuronStore {
     std::vector<api::Expert> theirs;
     theirs.reserve(experts.size());
     for (size_t i = 0; i < experts.size(); ++i) {
-      theirs.push_back({numbers[i], &weights.emplace_back(experts[i], neurons, cache, progress)});
+      theirs.push_back({numbers[i], &weights.emplace_back(experts[i], neurons, cache, progress),
+                        read_bias(experts[i].gate_bias), read_bias(experts[i].up_bias)});
     }
     call_author([&] { neurons_->add_experts(public_layer(experts[0], neurons, {}), theirs); });
     shapes_.push_back({experts[0].width(), neurons.size(), false, experts.size()});
@@ -155,9 +161,15 @@ float cpu_worker::Layer::activate(float x) const {
     case Activation::kSilu: return Ours(Ours::kSilu).of(x);
     case Activation::kGeluTanh: return Ours(Ours::kGeluTanh).of(x);
     case Activation::kGelu: return Ours(Ours::kGelu).of(x);
+    case Activation::kClampedSilu: return Ours(Ours::kClampedSilu).of(x);
     case Activation::kFatRelu: return Ours(Ours::kRelu, activation_threshold).of(x);
     default: return Ours(Ours::kRelu).of(x);
   }
+}
+
+float cpu_worker::Layer::up_factor(float up) const {
+  using Ours = hearth::Activation;
+  return activation == Activation::kClampedSilu ? Ours(Ours::kClampedSilu).of_up(up) : up;
 }
 
 int cpu_worker::serve(const Worker& worker) {

@@ -18,6 +18,7 @@ void give_names(FfnSpec& ffn, int layer) {
   ffn.up.name = fmt::format("ffn_up of layer {}", layer);
   ffn.down.name = fmt::format("ffn_down of layer {}", layer);
   ffn.up_bias.name = fmt::format("the bias of ffn_up of layer {}", layer);
+  ffn.gate_bias.name = fmt::format("the bias of ffn_gate of layer {}", layer);
 }
 
 // A layer's message, read and checked.

@@ -18,9 +18,18 @@ struct ColdLoad {
     std::vector<FfnSpec> experts;
     std::vector<uint32_t> expert_numbers;
 
+    // Only an expert may be clamped, biased or interleaved. None of these weights is ever read.
+    static FfnSpec as_dense(const FfnSpec& expert) {
+      if (expert.activation.curve != Activation::kClampedSilu) return expert;
+      const auto plain = [](const Tensor& matrix) {
+        return Tensor{matrix.file, matrix.stamp, 0, matrix.type, matrix.rows, matrix.columns};
+      };
+      return {Activation::kSilu, plain(expert.gate), plain(expert.up), plain(expert.down)};
+    }
+
     // `numbers` ascend. With none, it is a layer with no neurons, which any worker can load.
     static Layer of_experts(std::span<const FfnSpec> all, std::vector<uint32_t> numbers) {
-      if (numbers.empty()) return {all[0]};
+      if (numbers.empty()) return {as_dense(all[0])};
       Layer layer{all[numbers[0]], all[0].every_neuron()};
       for (const uint32_t number : numbers) layer.experts.push_back(all[number]);
       layer.expert_numbers = std::move(numbers);

@@ -69,7 +69,7 @@ void WeightSender::answer(const v1::Fetch& fetch, v1::WeightChunk& chunk) {
     chunk.set_count(std::clamp<size_t>(kChunkBytes / row_bytes, 1, left));
     return chunk.count();
   };
-  if (part == NeuronPart::kUpBias) {
+  if (is_bias(part)) {
     chunk.set_floats(message_bytes(reader_->floats(part, fetch.first(), take(sizeof(float)))));
   } else if (fetch.format() == v1::Fetch::FORMAT_BLOCKS) {
     const size_t weights = has_blocks_by_neuron(ffn, part) ? width : ffn.neurons();

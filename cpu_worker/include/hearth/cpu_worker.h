@@ -18,7 +18,8 @@
 // need no overriding.
 namespace hearth::cpu_worker {
 
-enum class Activation { kSilu, kRelu, kGeluTanh, kGelu, kFatRelu, kDRelu };
+// The last is for experts alone.
+enum class Activation { kSilu, kRelu, kGeluTanh, kGelu, kFatRelu, kDRelu, kClampedSilu };
 
 // This worker's share of one layer's FFN. A plain value, which you may keep.
 struct Layer {
@@ -36,6 +37,8 @@ struct Layer {
 
   // The activation function. With kDRelu, apply it to `up` as well.
   float activate(float x) const;
+  // What an expert's activation is multiplied by: `up` itself, but with kClampedSilu.
+  float up_factor(float up) const;
 };
 
 // Weight c of neuron j is scales[s] * codes[j * width + c] - minimums[s], exactly as in the file,
@@ -68,6 +71,7 @@ class Weights {
 struct Expert {
   uint32_t number = 0;  // In the model's layer. Everything else counts along the worker's own list.
   Weights* weights = nullptr;
+  std::vector<float> gate_bias, up_bias;  // Empty if they are zero.
 };
 
 // The neurons, or the experts, that one token runs.
