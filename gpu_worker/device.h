@@ -50,7 +50,8 @@ class Device : public WeightMemory {
   // beyond the device's own size needs. Null gives it its own again.
   virtual void use_scratch(std::byte* address, size_t bytes) = 0;
 
-  // Host memory for upload() and download(), which a GPU needs to be pinned.
+  // Host memory for upload() and download(), which a GPU needs to be pinned within replay(), and
+  // for speed.
   virtual std::span<std::byte> allocate_staging(size_t bytes) = 0;
 
   // How much of a GPU's arena is in use.
@@ -70,6 +71,7 @@ class Device : public WeightMemory {
   virtual void rectify(float* values, size_t count) = 0;  // A ReLU.
   virtual void multiply(const MultiplyOp& op) = 0;
   virtual void attend(const AttentionOp& op) = 0;
+  virtual void run_delta_net(const DeltaNetOp& op) = 0;
   virtual void feed_forward(const FfnOp& op) = 0;
   virtual void route(const RouteOp& op) = 0;
   virtual void run_hits(const HitsOp& op) = 0;

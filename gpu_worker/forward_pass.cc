@@ -32,7 +32,7 @@ ForwardPass::ForwardPass(const Model& model, size_t context_length, const StepLi
       first_gpu_layer_(devices.first_gpu_layer),
       head_on_gpu_(devices.gpu != nullptr && devices.head_on_gpu),
       marks_(layout.max_instructions()),
-      inputs_(model, context_length, layout.shape, loader, devices.host) {
+      inputs_(model, context_length, limits.state.rings, layout.shape, loader, devices.host) {
   for (const ColdLayout& cold : layout.cold) cold_.emplace_back(memory, cold, layout.shape);
   devices.host.share(memory.bytes());
   if (devices.gpu != nullptr) {
@@ -41,12 +41,19 @@ ForwardPass::ForwardPass(const Model& model, size_t context_length, const StepLi
     own.tokens = own_tokens_;
     gpu_.emplace(DeviceSpace{*devices.gpu, make_workspace(*devices.gpu, model, orders, own)});
   }
+  std::vector<CheckpointPool::Part> parts;
   for (size_t i = 0; i < model.layers.size(); ++i) {
     TableMemory buffers(device_of_layer(i).device,
                         layer_buffers(model.layers[i], orders[i].plan(), limits));
     layers_.emplace_back(model.layers[i], model, orders[i], WeightSource{loader, buffers});
-    states_.push_back({buffers.allocate(BufferId::kStatePages), limits.kv_type});
+    LayerState& state = states_.emplace_back(buffers.allocate(BufferId::kStatePages), nullptr,
+                                             limits.state.kv_type);
+    if (const size_t bytes = state_size(model.layers[i], limits.state).per_slot; bytes > 0) {
+      state.slots = buffers.allocate(BufferId::kStateSlots);
+      parts.push_back({&device_of_layer(i).device, state.slots, bytes});
+    }
   }
+  checkpoints_.emplace(std::move(parts), devices.checkpoints);
   TableMemory buffers(head_device().device, head_buffers(model));
   head_.emplace(model, head_on_gpu_ ? nullptr : &inputs_.embedding(),
                 WeightSource{loader, buffers});
@@ -62,6 +69,7 @@ ForwardPass::ForwardPass(const Model& model, size_t context_length, const StepLi
 
 void ForwardPass::begin_step() {
   inputs_.read(channel_);
+  checkpoints_->restore(inputs_.slices());
   if (!experts_) return;
   is_long_ = long_gpu_ && inputs_.tokens() > own_tokens_;
   is_long_ ? experts_->begin_long_step(long_bytes_) : experts_->begin_step();
@@ -100,6 +108,7 @@ void ForwardPass::run(std::span<const GpuInstruction> program) {
     total += stats;
     if (&where != &host_) vram_bytes_read += stats.bytes_read;
   }
+  checkpoints_->save(inputs_.slices());
   const auto logits = channel_.logits.first(inputs_.outputs.size() * model_.vocabulary);
   std::ranges::copy(head_device().space.logits.staged().first(logits.size()), logits.begin());
   head_->finish(logits);
@@ -115,6 +124,8 @@ FfnStats ForwardPass::run_on(DeviceSpace& where, std::span<const GpuInstruction>
   where.space.places.stage(inputs_.places);
   where.space.sparse.stage(inputs_.sparse);
   where.space.pages.stage(inputs_.pages);
+  where.space.ring_pages.stage(inputs_.ring_pages);
+  if (!where.space.runs.staged().empty()) where.space.runs.stage(inputs_.runs);
   where.space.outputs.stage(inputs_.outputs);
   if (experts_) where.space.expert_places.stage(experts_->places());
   const auto routes = routes_in(program);
@@ -165,7 +176,7 @@ std::pair<size_t, size_t> ForwardPass::routes_in(std::span<const GpuInstruction>
 // These decide every argument of a step's work. Whatever else varies lies in device memory.
 std::span<const std::byte> ForwardPass::graph_key(std::span<const GpuInstruction> program) {
   const std::array counts = {static_cast<size_t>(inputs_.kind), inputs_.tokens(),
-                             inputs_.outputs.size()};
+                             inputs_.outputs.size(), inputs_.runs.size()};
   graph_key_.resize(sizeof(counts) + program.size_bytes());
   std::memcpy(graph_key_.data(), counts.data(), sizeof(counts));
   std::memcpy(graph_key_.data() + sizeof(counts), program.data(), program.size_bytes());
@@ -209,6 +220,8 @@ void ForwardPass::queue_uploads(DeviceSpace& where) {
   space.outputs.upload(where.device, inputs_.outputs.size());
   // All of it, since the number in use changes from one replay to the next.
   space.pages.upload(where.device, space.pages.staged().size());
+  space.ring_pages.upload(where.device, space.ring_pages.staged().size());
+  space.runs.upload(where.device, space.runs.staged().size());
   space.expert_places.upload(where.device, space.expert_places.staged().size());
 }
 

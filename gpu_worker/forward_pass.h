@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/link/layout.h"
+#include "gpu_worker/checkpoint_pool.h"
 #include "gpu_worker/device.h"
 #include "gpu_worker/expert_pool.h"
 #include "gpu_worker/layers/layer.h"
@@ -21,6 +22,7 @@ struct DeviceChoice {
   bool head_on_gpu = false;
   size_t pool_bytes = 0;  // For hot experts, on the GPU if there is one.
   size_t own_tokens = 0;  // The GPU has buffers for this many. A longer step borrows from the pool.
+  size_t checkpoints = 0;  // Of sequences' states.
 };
 
 // Turns the gateway's program into work on devices. This is the only forward pass, for every
@@ -85,6 +87,7 @@ class ForwardPass {
   StepInputs inputs_;
   std::vector<Layer> layers_;
   std::vector<LayerState> states_;  // One for each layer.
+  std::optional<CheckpointPool> checkpoints_;
   std::optional<OutputHead> head_;
   std::optional<ExpertPool> experts_;
   std::vector<uint32_t> list_starts_;

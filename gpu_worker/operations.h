@@ -29,7 +29,8 @@ struct NormOp {
   size_t width = 0;  // A multiple of 4.
   float* out = nullptr;
   const float* bias = nullptr;
-  bool accumulate = false;  // With a gain: adds to `out` instead of overwriting it.
+  bool accumulate = false;        // With a gain: adds to `out` instead of overwriting it,
+  const float* factor = nullptr;  // and then multiplies the sum by this, if not null.
 };
 
 // Adds one vector to each token.
@@ -40,7 +41,7 @@ struct BiasOp {
   float* sums = nullptr;
 };
 
-// Up to three matrices times the same inputs.
+// Up to six matrices times the same inputs.
 struct MultiplyOp {
   struct Product {
     RowMatrix matrix;
@@ -51,7 +52,7 @@ struct MultiplyOp {
   const float* in = nullptr;
   size_t tokens = 0;
   size_t count = 1;
-  std::array<Product, 3> products{};
+  std::array<Product, 6> products{};
   bool accumulate = false;  // Adds to `out` instead of overwriting it.
   bool precise = false;     // Floats are not narrowed to F16, even in a long step.
 };
@@ -79,6 +80,23 @@ struct AttentionOp {
   size_t window = 0;       // The most positions that a token sees, itself included; 0 for all.
   float score_factor = 1;  // Beside 1 / sqrt(head_width).
   KvType kv_type = KvType::kF16;
+  QueryGrowth growth;
+  const float* sinks = nullptr;  // For each head, or null; see AttentionSpec.
+  float* gates = nullptr;        // If not null, their sigmoids multiply `out`. May be overwritten.
+
+  // The same for some of its tokens.
+  AttentionOp part(size_t first, size_t count) const {
+    AttentionOp op = *this;
+    op.tokens = count;
+    op.places += first;
+    op.rotations += first * shape.head_width;
+    op.queries += first * shape.query_width();
+    op.keys += first * shape.kv_width();
+    op.values += first * shape.kv_width();
+    op.out += first * shape.query_width();
+    if (gates != nullptr) op.gates += first * shape.query_width();
+    return op;
+  }
 
   KvLayout layout() const { return {kv_type, shape.head_width}; }
 
@@ -92,6 +110,51 @@ struct AttentionOp {
     if (rope_pairs == RopePairs::kHalves && i < half) return {i, i + half};
     return {2 * i, 2 * i + 1};
   }
+};
+
+// One sequence's tokens in a step.
+struct StateRun {
+  uint32_t first_token;
+  uint32_t tokens;
+  uint32_t slot;
+  uint32_t continues;  // 0 if they start the sequence, whatever the slot holds.
+};
+
+// All of a gated delta net between its matrices; see DeltaNetSpec.
+struct DeltaNetOp {
+  struct Weights {
+    const float* convolution = nullptr;  // [taps][channels]
+    const float* rates = nullptr;
+    const float* step_bias = nullptr;
+    const float* gain = nullptr;
+    float epsilon = 0;
+  };
+
+  DeltaNetShape shape;
+  Weights weights;
+  size_t tokens = 0;
+  size_t run_count = 0;
+  const StateRun* runs = nullptr;  // They cover the tokens in order, each in its own slot.
+  const float* queries = nullptr;
+  const float* keys = nullptr;
+  const float* values = nullptr;
+  float* gates = nullptr;  // These three may be overwritten.
+  float* betas = nullptr;
+  float* alphas = nullptr;
+  float* convolved = nullptr;  // Scratch: [tokens][channels].
+  float* states = nullptr;     // [slots][state_floats]
+  float* out = nullptr;
+
+  // Of the convolution.
+  constexpr const float* input(size_t token, uint32_t channel) const {
+    const uint32_t each = shape.keys();
+    if (channel >= 2 * each) return values + token * shape.values() + (channel - 2 * each);
+    return (channel < each ? queries : keys) + token * each + channel % each;
+  }
+  constexpr float* state(const StateRun& run) const {
+    return states + size_t{run.slot} * shape.state_floats();
+  }
+  constexpr float* history(const StateRun& run) const { return state(run) + shape.matrix_floats(); }
 };
 
 // Which of some neurons each token runs.
@@ -150,6 +213,11 @@ struct RouteOp {
   uint32_t* experts = nullptr;  // [tokens][picks]
   float* weights = nullptr;     // [tokens][picks]
   float* gates = nullptr;       // If not null, a logit for each token, which becomes its sigmoid.
+  const float* expert_scales = nullptr;  // If not null, each multiplies its expert's weights.
+  // If not null, [experts][width]. The picks' rows are added to `sums`, each times its weight.
+  const float* down_biases = nullptr;
+  size_t width = 0;
+  float* sums = nullptr;
 };
 
 // What a RouteOp wrote, with the layer's table. A pick is a hit if its expert is hot, and else a

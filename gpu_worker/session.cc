@@ -96,14 +96,19 @@ ForwardPass GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void
   const ThreadPool::Heartbeat heartbeat(pool_, progress);
   WeightLoader loader(
       pool_, request.drop_file_cache() ? TensorReader::Cache::kDrop : TensorReader::Cache::kKeep);
-  const StepLimits limits{request.max_tokens(), request.max_outputs(), request.kv_pages(),
-                          request.piece_bytes(), static_cast<KvType>(request.kv_type())};
+  const StepLimits limits{request.max_tokens(),
+                          request.max_outputs(),
+                          request.kv_pages(),
+                          request.piece_bytes(),
+                          {static_cast<KvType>(request.kv_type()), request.rings()},
+                          request.max_slices()};
   const DeviceChoice devices{host_,
                              gpu_.get(),
                              request.first_gpu_layer(),
                              request.head_on_gpu(),
                              request.pool_bytes(),
-                             request.own_tokens()};
+                             request.own_tokens(),
+                             request.checkpoints()};
   return {model_, request.context(), limits, orders, devices, loader, memory_, layout_};
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "common/kernels/elements.h"
+#include "common/memory/state_size.h"
 
 namespace hearth {
 namespace {
@@ -15,14 +16,15 @@ void check_index(const char* what, size_t index, size_t limit) {
 
 }  // namespace
 
-StepInputs::StepInputs(const Model& model, size_t context, const LinkShape& shape,
+StepInputs::StepInputs(const Model& model, size_t context, bool rings, const LinkShape& shape,
                        WeightLoader& loader, Device& host)
     : model_(model),
       host_(host),
       embedding_(loader.load_rows(model.embedding, host)),
       positions_(loader.load_rows(model.positions, host)),
       project_in_(loader.load_rows(model.project_in, host)),
-      max_outputs_(shape.max_outputs) {
+      max_outputs_(shape.max_outputs),
+      pages_in_ring_(rings ? hearth::ring_pages(sliding_window(model)) : 0) {
   for (const Rope& rope : model.ropes) frequencies_.push_back(rope.frequencies(context));
 }
 
@@ -80,6 +82,11 @@ void StepInputs::add_slice(const SliceEntry& slice, const GpuChannel& channel) {
     check_index("KV page", page, channel.pages.size());
     pages.push_back(page);
   }
+  check_index("state slot", slice.slot, channel.slices.size());
+  runs.push_back({static_cast<uint32_t>(tokens()), slice.tokens, slice.slot,
+                  slice.first_position > 0 ? 1U : 0U});
+  for (size_t i = 0; pages_in_ring_ > 0 && i < slice.pages; ++i)
+    ring_pages.push_back(slice.slot * pages_in_ring_ + i % pages_in_ring_);
   for (uint32_t i = 0; i < slice.tokens; ++i) {
     const uint32_t position = slice.first_position + i;
     if (i + slice.outputs >= slice.tokens) outputs.push_back(tokens());
@@ -96,6 +103,8 @@ void StepInputs::read(const GpuChannel& channel) {
   places.clear();
   sparse.clear();
   pages.clear();
+  ring_pages.clear();
+  runs.clear();
   outputs.clear();
   for (const SliceEntry& slice : slices_) add_slice(slice, channel);
   embed(channel.tokens.first(tokens()));

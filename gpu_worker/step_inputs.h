@@ -13,9 +13,9 @@ namespace hearth {
 class StepInputs {
  public:
   // Loads the model's tables into `host`, since a step reads only a row for each token. Borrows
-  // that and the model. `context` is that of one sequence.
-  StepInputs(const Model& model, size_t context, const LinkShape& shape, WeightLoader& loader,
-             Device& host);
+  // that and the model. `context` is that of one sequence, and `rings` is as in StateFormat.
+  StepInputs(const Model& model, size_t context, bool rings, const LinkShape& shape,
+             WeightLoader& loader, Device& host);
 
   const RowMatrix& embedding() const { return embedding_; }
 
@@ -23,6 +23,7 @@ class StepInputs {
   void read(const GpuChannel& channel);
 
   size_t tokens() const { return places.size(); }
+  std::span<const SliceEntry> slices() const { return slices_; }
 
   // Positions in the KV cache that any of the step's tokens sees. A `window` of 0 sees all.
   size_t seen_tokens(size_t window) const;
@@ -36,6 +37,8 @@ class StepInputs {
   std::vector<TokenPlace> places;
   std::vector<uint32_t> sparse;
   std::vector<uint32_t> pages;
+  std::vector<uint32_t> ring_pages;  // Empty with no rings.
+  std::vector<StateRun> runs;
   std::vector<uint32_t> outputs;
 
  private:
@@ -48,6 +51,7 @@ class StepInputs {
   RowMatrix embedding_, positions_, project_in_;
   std::vector<float> rows_;  // Out of those tables.
   size_t max_outputs_;
+  size_t pages_in_ring_;  // 0 with no rings.
   std::vector<SliceEntry> slices_;
   std::vector<std::vector<float>> frequencies_;  // For each of the model's ropes.
 };

@@ -6,7 +6,8 @@
 namespace hearth {
 
 Workspace Workspace::on(Device& device, const BufferTable& table, std::byte* room) {
-  static_assert(sizeof(TokenPlace) == 2 * sizeof(uint32_t));
+  static_assert(sizeof(TokenPlace) == 2 * sizeof(uint32_t) &&
+                sizeof(StateRun) == 4 * sizeof(uint32_t));
   std::map<BufferId, std::byte*> addresses;
   std::map<BufferId, std::span<std::byte>> staging;
   size_t scratch_bytes = 0;
@@ -24,6 +25,8 @@ Workspace Workspace::on(Device& device, const BufferTable& table, std::byte* roo
           .places = {addresses[kPlaces], staging[kPlaces]},
           .sparse = {addresses[kSparse], staging[kSparse]},
           .pages = {addresses[kPages], staging[kPages]},
+          .ring_pages = {addresses[kRingPages], staging[kRingPages]},
+          .runs = {addresses[kStateRuns], staging[kStateRuns]},
           .outputs = {addresses[kOutputs], staging[kOutputs]},
           .logits = {addresses[kLogits], staging[kLogits]},
           .normed = floats(kNormed),
@@ -32,6 +35,10 @@ Workspace Workspace::on(Device& device, const BufferTable& table, std::byte* roo
           .keys = floats(kKeys),
           .values = floats(kValues),
           .attended = floats(kAttended),
+          .gates = floats(kGates),
+          .betas = floats(kBetas),
+          .alphas = floats(kAlphas),
+          .convolved = floats(kConvolved),
           .scores = floats(kScores),
           .expert_places = {addresses[kExpertPlaces], staging[kExpertPlaces]},
           .routes = {addresses[kRoutes], staging[kRoutes]},
@@ -40,6 +47,7 @@ Workspace Workspace::on(Device& device, const BufferTable& table, std::byte* roo
           .listed_weights = {addresses[kListedWeights], staging[kListedWeights]},
           .router_logits = floats(kRouterLogits),
           .shared_weights = floats(kSharedWeights),
+          .shared_output = floats(kSharedOutput),
           .missed = reinterpret_cast<uint32_t*>(addresses[kMissed]),
           .scratch = addresses[kScratch],
           .scratch_bytes = scratch_bytes};

@@ -42,6 +42,8 @@ struct Workspace {
   StagedArray<TokenPlace> places;
   StagedArray<uint32_t> sparse;  // For each token, 1 if the selectors apply to it.
   StagedArray<uint32_t> pages;
+  StagedArray<uint32_t> ring_pages;  // In their place, for the layers that keep rings.
+  StagedArray<StateRun> runs;
   StagedArray<uint32_t> outputs;  // The tokens that get logits.
   StagedArray<float> logits;
   float* normed;   // The input of a mixer, of a feed-forward part or of the output head.
@@ -50,6 +52,10 @@ struct Workspace {
   float* keys;
   float* values;
   float* attended;
+  float* gates;
+  float* betas;  // These three are a DeltaNetOp's.
+  float* alphas;
+  float* convolved;
   float* scores;  // A predictor's.
 
   // The rest is for experts.
@@ -60,6 +66,7 @@ struct Workspace {
   StagedArray<float> listed_weights;
   float* router_logits;
   float* shared_weights;  // Of the shared expert, for each token.
+  float* shared_output;   // Of one that runs apart.
   uint32_t* missed;       // MissesOp::missed, for each CPU worker.
 
   std::byte* scratch;  // For Device::use_scratch(): null, unless the table has one.

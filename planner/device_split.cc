@@ -32,6 +32,13 @@ size_t bytes_read(const AttentionSpec& attention, KvType kv_type) {
   return bytes;
 }
 
+// Its state is read, and written back.
+size_t bytes_read(const DeltaNetSpec& spec, KvType /*kv_type*/) {
+  size_t bytes = 2 * sizeof(float) * spec.shape.state_floats();
+  for (const Tensor* matrix : spec.tensors().matrices) bytes += matrix->loaded_bytes();
+  return bytes;
+}
+
 }  // namespace
 
 size_t mixer_bytes(const LayerSpec& layer, KvType kv_type) {
@@ -90,7 +97,7 @@ DeviceSplit::Layer SplitPlanner::best_part(size_t layer, size_t hot_neurons) con
 
 // What a token reads whatever the split: the mixer, its state, and the predictor.
 size_t SplitPlanner::steady_bytes(size_t layer) const {
-  return mixer_bytes(model_.layers[layer], limits_.kv_type) + layers_[layer].predictor_bytes;
+  return mixer_bytes(model_.layers[layer], limits_.state.kv_type) + layers_[layer].predictor_bytes;
 }
 
 size_t SplitPlanner::vram_bytes(size_t layer, DeviceSplit::Layer part) const {

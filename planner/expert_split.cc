@@ -178,7 +178,7 @@ Prediction ExpertPlanner::predict(const DeviceSplit& split, const Speeds& speeds
   Prediction total{.seconds = head / (split.head_on_gpu ? speeds.gpu : speeds.cpu), .bytes = head};
   double picks = 0;
   for (size_t i = 0; i < model_.layers.size(); ++i) {
-    const auto mixer = static_cast<double>(mixer_bytes(model_.layers[i], limits_.kv_type));
+    const auto mixer = static_cast<double>(mixer_bytes(model_.layers[i], limits_.state.kv_type));
     const FeedForwardLoad load = std::visit(
         [](const auto& part) { return FeedForwardLoad::of(part); }, model_.layers[i].feed_forward);
     total.seconds += i >= split.first_gpu_layer ? speeds.gpu_layer_seconds + mixer / speeds.gpu +

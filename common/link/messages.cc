@@ -15,6 +15,7 @@ Activation read_activation(const v1::FfnLayer& message) {
     case v1::ACTIVATION_GELU: return Activation::kGelu;
     case v1::ACTIVATION_FATRELU: return {Activation::kRelu, message.activation_threshold()};
     case v1::ACTIVATION_DRELU: return {Activation::kRelu, 0, true};
+    case v1::ACTIVATION_CLAMPED_SILU: return Activation::kClampedSilu;
     default: bad_input("activation {} is not supported", static_cast<int>(message.activation()));
   }
 }
@@ -39,6 +40,13 @@ void write_message(const Tensor& tensor, v1::Tensor& message) {
   message.set_load_as(static_cast<v1::WeightType>(tensor.load_as));
   message.set_file_size(tensor.stamp.size);
   message.set_file_modified_ns(tensor.stamp.modified_ns);
+  message.set_row_step(tensor.run_stride);  // An FFN's runs are single rows.
+  if (!tensor.exponents) return;
+  v1::Exponents& exponents = *message.mutable_exponents();
+  exponents.set_path(std::filesystem::absolute(tensor.exponents->file).string());
+  exponents.set_offset(tensor.exponents->offset);
+  exponents.set_file_size(tensor.exponents->stamp.size);
+  exponents.set_file_modified_ns(tensor.exponents->stamp.modified_ns);
 }
 
 Tensor read_message(const v1::Tensor& message) {
@@ -51,11 +59,18 @@ Tensor read_message(const v1::Tensor& message) {
                 .rows = message.rows(),
                 .columns = message.columns(),
                 .load_as = info(static_cast<WeightType>(message.load_as())).type,
-                .column_stride = message.column_stride()};
+                .column_stride = message.column_stride(),
+                .run_rows = message.row_step() > 0 ? 1U : 0U,
+                .run_stride = message.row_step()};
+  if (const v1::Exponents& apart = message.exponents(); message.has_exponents()) {
+    tensor.exponents = {
+        apart.path(), {apart.file_size(), apart.file_modified_ns()}, apart.offset()};
+  }
   const size_t block =
       std::max(info(tensor.type).block_weights, info(tensor.load_as).block_weights);
   if (tensor.rows > kMaxSide || tensor.columns == 0 || tensor.columns > kMaxSide ||
-      tensor.column_stride > 4 * kMaxSide || tensor.columns % block != 0 ||
+      tensor.column_stride > 4 * kMaxSide || tensor.columns % block != 0 || tensor.run_stride > 2 ||
+      (tensor.exponents && (tensor.type != WeightType::kMXFP4 || tensor.column_stride != 0)) ||
       (!is_float(tensor.type) && tensor.load_as != tensor.type)) {
     bad_input("a tensor of {} by {} is not valid", tensor.rows, tensor.columns);
   }
@@ -105,14 +120,22 @@ void write_message(std::span<const FfnSpec> experts, std::span<const uint32_t> n
     write_message(experts[i].gate, *expert.mutable_gate());
     write_message(experts[i].up, *expert.mutable_up());
     write_message(experts[i].down, *expert.mutable_down());
+    if (!experts[i].gate_bias.present()) continue;
+    write_message(experts[i].gate_bias, *expert.mutable_gate_bias());
+    write_message(experts[i].up_bias, *expert.mutable_up_bias());
   }
 }
 
 std::vector<FfnSpec> read_experts(const v1::FfnLayer& message) {
   std::vector<FfnSpec> experts;
   for (const v1::Expert& expert : message.experts()) {
-    experts.push_back({read_activation(message), read_message(expert.gate()),
-                       read_message(expert.up()), read_message(expert.down())});
+    experts.push_back({read_activation(message),
+                       read_message(expert.gate()),
+                       read_message(expert.up()),
+                       read_message(expert.down()),
+                       read_message(expert.up_bias()),
+                       {},
+                       read_message(expert.gate_bias())});
   }
   return experts;
 }

@@ -21,6 +21,8 @@ struct StepHeader {
   uint32_t swaps;  // That begin with this step.
 };
 
+inline constexpr uint32_t kNoCheckpoint = UINT32_MAX;
+
 // One sequence's part of a step. The slices' tokens lie end to end, and so do their KV pages.
 struct SliceEntry {
   uint32_t tokens;
@@ -30,6 +32,10 @@ struct SliceEntry {
   // The layers' selectors apply to the positions from `sparse_from` up to `sparse_until`.
   uint32_t sparse_from;
   uint32_t sparse_until;
+  uint32_t slot = 0;  // Of the sequence's state. At position 0 it counts as empty.
+  // Checkpoints that the slot is filled from before the step, and copied to after it.
+  uint32_t restore = kNoCheckpoint;
+  uint32_t save = kNoCheckpoint;
 };
 
 }  // namespace hearth

@@ -6,7 +6,6 @@
 #include "common/kernels/expert.h"
 #include "common/kernels/weight_loader.h"
 #include "common/link/expert_table.h"
-#include "common/memory/state_size.h"
 
 namespace hearth {
 namespace {
@@ -41,15 +40,41 @@ void share_buffer(BufferTable& table, BufferId id, size_t bytes) {
 
 // Each kind of mixer and of feed-forward part lists what it needs in a step, and its matrices.
 
-void add_activations(BufferTable& table, const AttentionSpec& attention, size_t tokens) {
+void add_activations(BufferTable& table, const AttentionSpec& attention, const StepLimits& limits) {
+  const size_t tokens = limits.tokens;
   share_buffer(table, BufferId::kQueries, tokens * attention.shape.query_width() * kWord);
   share_buffer(table, BufferId::kKeys, tokens * attention.shape.kv_width() * kWord);
   share_buffer(table, BufferId::kValues, tokens * attention.shape.kv_width() * kWord);
   share_buffer(table, BufferId::kAttended, tokens * attention.shape.query_width() * kWord);
+  if (attention.gate.present())
+    share_buffer(table, BufferId::kGates, tokens * attention.gate.rows * kWord);
+}
+
+void add_activations(BufferTable& table, const DeltaNetSpec& spec, const StepLimits& limits) {
+  using enum BufferId;
+  const DeltaNetShape& shape = spec.shape;
+  for (const auto& [id, floats] : {std::pair(kQueries, shape.keys()),
+                                   {kKeys, shape.keys()},
+                                   {kValues, shape.values()},
+                                   {kAttended, shape.values()},
+                                   {kGates, shape.values()},
+                                   {kBetas, shape.value_heads},
+                                   {kAlphas, shape.value_heads},
+                                   {kConvolved, shape.channels()}}) {
+    share_buffer(table, id, limits.tokens * floats * kWord);
+  }
+  if (std::ranges::count(table, kStateRuns, &BufferSpec::id) == 0)
+    table.push_back({kStateRuns, limits.sequences * 4 * kWord, true});
 }
 
 void add_weights(BufferTable& table, const AttentionSpec& attention, const LayerPlan& /*plan*/) {
   add_matrices(table, attention.tensors().matrices);
+  if (attention.normalizes_values)
+    add_floats(table, attention.shape.head_width);  // A gain of ones.
+}
+
+void add_weights(BufferTable& table, const DeltaNetSpec& spec, const LayerPlan& /*plan*/) {
+  add_matrices(table, spec.tensors().matrices);
 }
 
 void add_weights(BufferTable& table, const FfnSpec& ffn, const LayerPlan& plan) {
@@ -108,8 +133,12 @@ BufferTable step_buffers(const Model& model, const StepLimits& limits, size_t sc
                        {BufferId::kQueries, each_token * WorkShape::of(model, limits.tokens).width},
                        {BufferId::kScores, each_token * scored_neurons}};
   for (const LayerSpec& layer : model.layers) {
-    std::visit([&](const auto& mixer) { add_activations(table, mixer, limits.tokens); },
-               layer.mixer);
+    std::visit([&](const auto& mixer) { add_activations(table, mixer, limits); }, layer.mixer);
+  }
+  if (limits.state.rings) table.push_back({BufferId::kRingPages, limits.kv_pages * kWord, true});
+  for (const ExpertLayer& layer : expert_layers(model)) {
+    if (layer.spec.shared_norm.gain.present())
+      share_buffer(table, BufferId::kSharedOutput, each_token * model.width);
   }
   if (model.has_experts()) add_routes(table, model.routing(), model.layers.size(), limits.tokens);
   return table;
@@ -122,8 +151,9 @@ BufferTable long_step_buffers(const Model& model, const StepLimits& limits) {
 }
 
 BufferTable layer_buffers(const LayerSpec& layer, const LayerPlan& plan, const StepLimits& limits) {
-  BufferTable table = {
-      {BufferId::kStatePages, limits.kv_pages * state_size(layer, limits.kv_type).per_page}};
+  const auto [per_page, per_slot] = state_size(layer, limits.state);
+  BufferTable table = {{BufferId::kStatePages, limits.kv_pages * per_page}};
+  if (per_slot > 0) table.push_back({BufferId::kStateSlots, limits.sequences * per_slot});
   const auto add_part = [&](const auto& part) { add_weights(table, part, plan); };
   std::visit(add_part, layer.mixer);
   std::visit(add_part, layer.feed_forward);

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "common/memory/state_size.h"
 #include "common/memory/work_shape.h"
 #include "common/model/profile.h"
 
@@ -23,6 +24,8 @@ enum class BufferId {
   kPlaces,
   kSparse,
   kPages,
+  kRingPages,
+  kStateRuns,
   kOutputs,
   kLogits,
   kNormed,
@@ -31,9 +34,14 @@ enum class BufferId {
   kKeys,
   kValues,
   kAttended,
+  kGates,
+  kBetas,
+  kAlphas,
+  kConvolved,
   kScores,
   kRouterLogits,
   kSharedWeights,
+  kSharedOutput,
   kRoutes,
   kRouteWeights,
   kExpertPlaces,
@@ -43,6 +51,7 @@ enum class BufferId {
   // A layer's or the output head's.
   kWeights,  // Each tensor has a row with this id.
   kStatePages,
+  kStateSlots,
 };
 
 struct BufferSpec {
@@ -59,10 +68,11 @@ struct StepLimits {
   size_t logit_rows = 0;
   size_t kv_pages = 0;
   size_t piece_bytes = 0;  // Of the largest piece that a CPU worker can lend; 0 if none can.
-  KvType kv_type = KvType::kF16;
+  StateFormat state;
+  size_t sequences = 1;  // Each has a state slot.
 
   StepLimits with_pieces(bool any) const {
-    return {tokens, logit_rows, kv_pages, any ? piece_bytes : 0, kv_type};
+    return {tokens, logit_rows, kv_pages, any ? piece_bytes : 0, state, sequences};
   }
 };
 

@@ -8,6 +8,10 @@ void widen(WorkShape& shape, const AttentionSpec& attention) {
   shape.head_width = std::max(shape.head_width, attention.shape.head_width);
 }
 
+void widen(WorkShape& shape, const DeltaNetSpec& spec) {
+  shape.width = std::max<size_t>(shape.width, spec.shape.values());
+}
+
 void widen(WorkShape& shape, const FfnSpec& ffn) {
   shape.neurons = std::max(shape.neurons, ffn.neurons());
 }

@@ -114,6 +114,8 @@ class CudaDevice final : public Device {
                  Scratch(scratch_).take<float>(attention_scratch_floats(op.shape, op.tokens)));
   }
 
+  void run_delta_net(const DeltaNetOp& op) override { cuda::run_delta_net(stream(), op); }
+
   void feed_forward(const FfnOp& op) override {
     if (op.neurons.size() == 0) return;
     if (!is_dense(op.tokens)) {

@@ -17,7 +17,11 @@ void run_wave(cudaStream_t stream, Scratch scratch, const HitsOp& op, Counters* 
 
   batch_hits(stream, routes, expert, batches, counters);
   multiply_picks(
-      stream, {op.in, picks, 2, {{{expert.gate, gates}, {expert.up, ups}}}},
+      stream,
+      {op.in,
+       picks,
+       2,
+       {{{expert.gate, gates, expert.gate_bias()}, {expert.up, ups, expert.up_bias()}}}},
       quantize_if(expert.takes_tiles(), stream, scratch, op.in, routes.tokens, expert.width()),
       batches, routes.routing.picks);
   // The values of misses are whatever the scratch held, and nothing reads what becomes of them.
@@ -47,7 +51,7 @@ void run_wave(cudaStream_t stream, Scratch scratch, Blas* blas, const ExpertOp& 
   multiply({op.rows != nullptr ? rows : op.in,
             op.tokens,
             2,
-            {{{expert.gate, gates}, {expert.up, ups}}}});
+            {{{expert.gate, gates, expert.gate_bias()}, {expert.up, ups, expert.up_bias()}}}});
   apply_gates(stream, expert.activation, gates, ups, op.tokens * expert.neurons());
   multiply({gates, op.tokens, 1, {{{expert.down, rows}}}});
   add_weighted(stream, op, rows);

@@ -90,6 +90,10 @@ void rotate_and_store(const Kernels& kernels, const AttentionOp& op, size_t toke
   rotate_head(op, op.keys + index * width, rotations);
 
   const TokenPlace place = op.places[token];
+  if (const float growth = op.growth.at(place.position); growth != 1) {
+    for (float& value : std::span(op.queries + index * sharing * width, sharing * width))
+      value *= growth;
+  }
   const size_t page = op.pages[place.page_list + place.position / kPageTokens];
   const KvLayout layout = op.layout();
   std::byte* head = op.cache + (page * op.shape.kv_heads + kv_head) * layout.bytes();
@@ -151,6 +155,7 @@ void HostAttention::attend_bundle(const AttentionOp& op, Bundle bundle, size_t k
     const size_t length = op.places[token].position + size_t{1};
     const size_t first = op.window > 0 ? length - std::min(length, op.window) : 0;
     task.queries[i] = {op.queries + offset, length, op.out + offset, first};
+    if (op.sinks != nullptr) task.queries[i].sink = op.sinks[head];
     earliest = std::min(earliest, first);
   }
   // The kernel sees a sequence that starts at the window's first page.
@@ -164,6 +169,12 @@ void HostAttention::attend_bundle(const AttentionOp& op, Bundle bundle, size_t k
   }
   task.scores = grow(scores_[slot], AttentionTask::kMaxQueries * round_up(longest, kPageTokens));
   kernels_.attend(task);
+  if (op.gates == nullptr) return;
+  for (const AttentionTask::Query& query : std::span(task.queries).first(bundle.count)) {
+    const std::span gates(op.gates + (query.out - op.out), shape.head_width);
+    kernels_.sigmoid(gates);
+    for (size_t i = 0; i < gates.size(); ++i) query.out[i] *= gates[i];
+  }
 }
 
 }  // namespace hearth

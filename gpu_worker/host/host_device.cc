@@ -6,26 +6,13 @@
 #include <functional>
 
 #include "common/base/grow.h"
+#include "gpu_worker/host/mean.h"
 
 namespace hearth {
 namespace {
 
 void add_to(std::span<const float> values, float* sums) {
   for (size_t i = 0; i < values.size(); ++i) sums[i] += values[i];
-}
-
-template <typename Term>
-float mean_of(const float* values, size_t count, Term term) {
-  constexpr size_t kChains = 16;  // Independent sums, which the compiler may vectorize.
-  std::array<float, kChains> sums{};
-  size_t first = 0;
-  for (; first + kChains <= count; first += kChains) {
-    for (size_t i = 0; i < kChains; ++i) sums[i] += term(values[first + i]);
-  }
-  for (; first < count; ++first) sums[0] += term(values[first]);
-  float total = 0;
-  for (const float sum : sums) total += sum;
-  return total / static_cast<float>(count);
 }
 
 void normalize_token(const NormOp& op, size_t token) {
@@ -40,7 +27,8 @@ void normalize_token(const NormOp& op, size_t token) {
   const float scale = 1 / std::sqrt(variance + op.epsilon);
   const auto normed = [&](size_t i) { return (in[i] - mean) * scale * op.gain[i]; };
   if (op.accumulate) {
-    for (size_t i = 0; i < op.width; ++i) out[i] += normed(i);
+    const float factor = op.factor != nullptr ? *op.factor : 1;
+    for (size_t i = 0; i < op.width; ++i) out[i] = (out[i] + normed(i)) * factor;
   } else {
     for (size_t i = 0; i < op.width; ++i) out[i] = normed(i);
   }

@@ -7,6 +7,7 @@
 #include "common/neurons/neuron_runner.h"
 #include "gpu_worker/device.h"
 #include "gpu_worker/host/host_attention.h"
+#include "gpu_worker/host/host_delta_net.h"
 #include "gpu_worker/host/host_experts.h"
 
 namespace hearth {
@@ -20,6 +21,7 @@ class HostDevice final : public Device {
         pool_(pool),
         quantizer_(kernels),
         attention_(kernels, pool),
+        delta_net_(kernels, pool),
         runner_(kernels, pool),
         experts_(kernels, pool) {}
 
@@ -43,6 +45,7 @@ class HostDevice final : public Device {
   void rectify(float* values, size_t count) override;
   void multiply(const MultiplyOp& op) override;
   void attend(const AttentionOp& op) override { attention_.run(op); }
+  void run_delta_net(const DeltaNetOp& op) override { delta_net_.run(op); }
   void feed_forward(const FfnOp& op) override;
   void route(const RouteOp& op) override { experts_.route(op); }
   void run_hits(const HitsOp& op) override { stats_ += experts_.run_hits(op); }
@@ -77,6 +80,7 @@ class HostDevice final : public Device {
   std::vector<Buffer> buffers_;
   InputQuantizer quantizer_;
   HostAttention attention_;
+  HostDeltaNet delta_net_;
   NeuronRunner runner_;
   HostExperts experts_;
   std::vector<RowTask> row_tasks_;

@@ -37,7 +37,14 @@ void route_token(const RouteOp& op, size_t token) {
   const std::span weights(op.weights + token * routing.picks, routing.picks);
   std::ranges::transform(picks, weights.begin(), score);
   const float picked = std::accumulate(weights.begin(), weights.end(), 0.0F);
-  for (float& weight : weights) weight = routing.weight(weight, picked);
+  for (size_t i = 0; i < picks.size(); ++i) {
+    weights[i] = routing.weight(weights[i], picked);
+    if (op.expert_scales != nullptr) weights[i] *= op.expert_scales[picks[i]];
+    if (op.down_biases == nullptr) continue;
+    const float weight = weights[i];
+    const float* bias = op.down_biases + picks[i] * op.width;
+    for (size_t k = 0; k < op.width; ++k) op.sums[token * op.width + k] += weight * bias[k];
+  }
   if (op.gates != nullptr) op.gates[token] = Routing::sigmoid(op.gates[token]);
 }
 

@@ -1,6 +1,14 @@
 #include "gpu_worker/layers/attention.h"
 
 namespace hearth {
+namespace {
+
+NormWeights unit_gain(const AttentionSpec& spec, WeightMemory& memory) {
+  if (!spec.normalizes_values) return {};
+  return {memory.place_copy<float>(std::vector<float>(spec.shape.head_width, 1))};
+}
+
+}  // namespace
 
 Attention::Attention(const AttentionSpec& spec, const Model& model, const WeightSource& source)
     : spec_(spec),
@@ -8,15 +16,33 @@ Attention::Attention(const AttentionSpec& spec, const Model& model, const Weight
       query_(LinearWeights::load(spec.query, spec.query_bias, source)),
       key_(LinearWeights::load(spec.key, spec.key_bias, source)),
       value_(LinearWeights::load(spec.value, spec.value_bias, source)),
+      gate_(LinearWeights::load(spec.gate, {}, source)),
       output_(LinearWeights::load(spec.output, spec.output_bias, source)),
       query_norm_(NormWeights::load(spec.query_norm, source.memory)),
-      key_norm_(NormWeights::load(spec.key_norm, source.memory)) {}
+      key_norm_(NormWeights::load(spec.key_norm, source.memory)),
+      value_norm_(unit_gain(spec, source.memory)),
+      sinks_(load_vector(spec.sinks, source.memory)) {}
 
-void Attention::normalize_heads(const StepContext& step, const NormWeights& norm, float* values,
-                                size_t heads) const {
+void Attention::normalize_heads(const StepContext& step, const NormWeights& norm, const float* in,
+                                float* out, size_t heads) const {
   if (norm.gain == nullptr) return;
-  step.device.normalize({values, nullptr, norm.gain, model_.norm_epsilon, step.tokens() * heads,
-                         spec_.shape.head_width, values});
+  step.device.normalize({in, nullptr, norm.gain, model_.norm_epsilon, step.tokens() * heads,
+                         spec_.shape.head_width, out});
+}
+
+// It leaves the queries, keys, values and gates in the workspace.
+void Attention::project(const StepContext& step, const float* in) const {
+  const Workspace& space = step.space;
+  const AttentionShape& shape = spec_.shape;
+  const bool has_values = spec_.value.present();
+  MultiplyOp op{in, step.tokens(), 2, {query_.into(space.queries), key_.into(space.keys)}};
+  if (has_values) op.products[op.count++] = value_.into(space.values);
+  if (spec_.gate.present()) op.products[op.count++] = gate_.into(space.gates);
+  step.device.multiply(op);
+  normalize_heads(step, value_norm_, has_values ? space.values : space.keys, space.values,
+                  shape.kv_heads);
+  normalize_heads(step, query_norm_, space.queries, space.queries, shape.heads);
+  normalize_heads(step, key_norm_, space.keys, space.keys, shape.kv_heads);
 }
 
 void Attention::mix(const StepContext& step, const LayerState& state, const float* in,
@@ -24,29 +50,30 @@ void Attention::mix(const StepContext& step, const LayerState& state, const floa
   const Workspace& space = step.space;
   const AttentionShape& shape = spec_.shape;
   const size_t tokens = step.tokens();
-  step.device.multiply(
-      {.in = in,
-       .tokens = tokens,
-       .count = 3,
-       .products = {query_.into(space.queries), key_.into(space.keys), value_.into(space.values)}});
-  normalize_heads(step, query_norm_, space.queries, shape.heads);
-  normalize_heads(step, key_norm_, space.keys, shape.kv_heads);
-  step.device.attend(
-      {.shape = shape,
-       .rope_pairs = spec_.rope_pairs,
-       .tokens = tokens,
-       .places = space.places.address(),
-       .pages = space.pages.address(),
-       .rotations = space.rotations.address() + step.inputs.first_rotation(spec_.rope),
-       .queries = space.queries,
-       .keys = space.keys,
-       .values = space.values,
-       .cache = state.pages,
-       .out = space.attended,
-       .unpaired = shape.head_width - model_.ropes[spec_.rope].width,
-       .window = spec_.window,
-       .score_factor = spec_.score_factor,
-       .kv_type = state.kv_type});
+  const bool in_ring = state.slots != nullptr;
+  project(step, in);
+  const AttentionOp op{
+      .shape = shape,
+      .rope_pairs = spec_.rope_pairs,
+      .tokens = tokens,
+      .places = space.places.address(),
+      .pages = (in_ring ? space.ring_pages : space.pages).address(),
+      .rotations = space.rotations.address() + step.inputs.first_rotation(spec_.rope),
+      .queries = space.queries,
+      .keys = space.keys,
+      .values = space.values,
+      .cache = in_ring ? state.slots : state.pages,
+      .out = space.attended,
+      .unpaired = shape.head_width - model_.ropes[spec_.rope].width,
+      .window = spec_.window,
+      .score_factor = spec_.score_factor,
+      .kv_type = state.kv_type,
+      .growth = spec_.growth,
+      .sinks = sinks_,
+      .gates = spec_.gate.present() ? space.gates : nullptr};
+  const size_t at_once = in_ring ? kRingTokens : tokens;
+  for (size_t first = 0; first < tokens; first += at_once)
+    step.device.attend(op.part(first, std::min(at_once, tokens - first)));
   step.device.multiply({.in = space.attended,
                         .tokens = tokens,
                         .products = {output_.into(out)},
@@ -55,7 +82,7 @@ void Attention::mix(const StepContext& step, const LayerState& state, const floa
 
 size_t Attention::weight_bytes() const {
   return query_.matrix.bytes() + key_.matrix.bytes() + value_.matrix.bytes() +
-         output_.matrix.bytes();
+         gate_.matrix.bytes() + output_.matrix.bytes();
 }
 
 size_t Attention::state_bytes(const StepInputs& inputs, const LayerState& state) const {

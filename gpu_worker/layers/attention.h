@@ -18,13 +18,15 @@ class Attention {
   size_t state_bytes(const StepInputs& inputs, const LayerState& state) const;
 
  private:
-  void normalize_heads(const StepContext& step, const NormWeights& norm, float* values,
-                       size_t heads) const;
+  void project(const StepContext& step, const float* in) const;
+  void normalize_heads(const StepContext& step, const NormWeights& norm, const float* in,
+                       float* out, size_t heads) const;
 
   const AttentionSpec& spec_;
   const Model& model_;
-  LinearWeights query_, key_, value_, output_;
-  NormWeights query_norm_, key_norm_;
+  LinearWeights query_, key_, value_, gate_, output_;
+  NormWeights query_norm_, key_norm_, value_norm_;
+  const float* sinks_;
 };
 
 }  // namespace hearth

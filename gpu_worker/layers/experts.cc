@@ -14,29 +14,31 @@ RowMatrix load_floats(const Tensor& tensor, WeightMemory& memory) {
 
 }  // namespace
 
-Experts::Experts(const ExpertsSpec& spec, const WeightSource& source)
+Experts::Experts(const ExpertsSpec& spec, const Model& model, const WeightSource& source)
     : routing_(spec.router.routing),
       shape_(Expert::shape_of(spec.experts[0])),
       router_(load_floats(spec.router.matrix, source.memory)),
       shared_gate_(load_floats(spec.shared_gate, source.memory)),
       selection_bias_(load_vector(spec.router.selection_bias, source.memory)),
-      shared_(spec.shared ? source.loader.load_expert(*spec.shared, source.memory) : Expert()) {}
+      shared_(spec.shared ? source.loader.load_expert(*spec.shared, source.memory) : Expert()),
+      router_bias_(load_vector(spec.router.bias, source.memory)),
+      expert_scales_(load_vector(spec.router.expert_scales, source.memory)),
+      down_biases_(load_vector(spec.down_biases, source.memory)),
+      router_norm_(NormWeights::load(spec.router.norm, source.memory)),
+      shared_norm_(NormWeights::load(spec.shared_norm, source.memory)),
+      shared_output_norm_(NormWeights::load(spec.shared_output_norm, source.memory)),
+      output_norm_(NormWeights::load(spec.output_norm, source.memory)),
+      norm_epsilon_(model.norm_epsilon) {}
 
 void Experts::queue(const StepContext& step, const GpuInstruction& instruction, float* sums) const {
   const Workspace& space = step.space;
   switch (instruction.operation) {
-    case GpuOperation::kRoute: return route(step, instruction);
+    case GpuOperation::kRoute: return route(step, instruction, sums);
     case GpuOperation::kSort: return sort(step, instruction.layer);
     case GpuOperation::kBorrow: return borrow(step, instruction, sums);
     case GpuOperation::kPublish: return publish(step, instruction);
     case GpuOperation::kHot: return run_hits(step, instruction, sums);
-    case GpuOperation::kShared:
-      return step.device.run_expert(
-          {.expert = shared_,
-           .in = space.normed,
-           .weights = shared_gate_.rows > 0 ? space.shared_weights : nullptr,
-           .tokens = step.tokens(),
-           .sums = sums});
+    case GpuOperation::kShared: return run_shared(step, sums);
     case GpuOperation::kMerge:
       return step.device.merge(
           step.memory.at<Fence>(instruction.wait),
@@ -48,25 +50,55 @@ void Experts::queue(const StepContext& step, const GpuInstruction& instruction, 
   }
 }
 
+void Experts::normalize(const StepContext& step, const NormWeights& norm, const float* in,
+                        float* out, bool add) const {
+  step.device.normalize(
+      {in, nullptr, norm.gain, norm_epsilon_, step.tokens(), shape_.width(), out, nullptr, add});
+}
+
+const float* Experts::input_for(const StepContext& step, const NormWeights& own_norm) const {
+  if (own_norm.gain == nullptr) return step.space.normed;
+  normalize(step, own_norm, step.residual(), step.space.queries);
+  return step.space.queries;
+}
+
+void Experts::run_shared(const StepContext& step, float* sums) const {
+  const Workspace& space = step.space;
+  const bool apart = shared_norm_.gain != nullptr;
+  if (apart) step.device.clear(space.shared_output, step.tokens() * shape_.width());
+  step.device.run_expert({.expert = shared_,
+                          .in = input_for(step, shared_norm_),
+                          .weights = shared_gate_.rows > 0 ? space.shared_weights : nullptr,
+                          .tokens = step.tokens(),
+                          .sums = apart ? space.shared_output : sums});
+}
+
+void Experts::finish(const StepContext& step, float* sums) const {
+  if (shared_norm_.gain == nullptr) return;
+  normalize(step, output_norm_, sums, sums);
+  normalize(step, shared_output_norm_, step.space.shared_output, sums, true);
+}
+
 Routes Experts::routes_of(const StepContext& step, size_t layer) const {
   return {routing_, step.tokens(), step.space.routes.address() + first_route(step, layer),
           step.space.route_weights.address(),
           step.space.expert_places.address() + layer * routing_.experts};
 }
 
-void Experts::route(const StepContext& step, const GpuInstruction& instruction) const {
+void Experts::route(const StepContext& step, const GpuInstruction& instruction, float* sums) const {
   const size_t first = first_route(step, instruction.layer);
   const Workspace& space = step.space;
   const bool gated = shared_gate_.rows > 0;
-  step.device.multiply(
-      {.in = space.normed,
-       .tokens = step.tokens(),
-       .count = gated ? 2U : 1U,
-       .products = {{{router_, space.router_logits}, {shared_gate_, space.shared_weights}}},
-       .precise = true});
+  step.device.multiply({.in = input_for(step, router_norm_),
+                        .tokens = step.tokens(),
+                        .count = gated ? 2U : 1U,
+                        .products = {{{router_, space.router_logits, router_bias_},
+                                      {shared_gate_, space.shared_weights}}},
+                        .precise = true});
   step.device.route({routing_, space.router_logits, selection_bias_, step.tokens(),
                      space.routes.address() + first, space.route_weights.address(),
-                     gated ? space.shared_weights : nullptr});
+                     gated ? space.shared_weights : nullptr, expert_scales_, down_biases_,
+                     shape_.width(), sums});
   if (instruction.experts == 0) return;
   space.routes.download(step.device, step.tokens() * routing_.picks, first);
   space.route_weights.download(step.device, step.tokens() * routing_.picks);

@@ -9,19 +9,24 @@ namespace hearth {
 // exchange with the CPU workers that compute the misses. Borrows the spec. Immutable.
 class Experts {
  public:
-  Experts(const ExpertsSpec& spec, const WeightSource& source);
+  Experts(const ExpertsSpec& spec, const Model& model, const WeightSource& source);
 
   // Queues one of the layer's instructions. The input is Workspace::normed, and the experts' shares
   // are added to `sums`.
   void queue(const StepContext& step, const GpuInstruction& instruction, float* sums) const;
-  void finish(const StepContext& /*step*/, float* /*sums*/) const {}
+  // Queues what follows the last share.
+  void finish(const StepContext& step, float* sums) const;
 
  private:
   size_t first_route(const StepContext& step, size_t layer) const {
     return layer * step.tokens() * routing_.picks;
   }
   Routes routes_of(const StepContext& step, size_t layer) const;
-  void route(const StepContext& step, const GpuInstruction& instruction) const;
+  void normalize(const StepContext& step, const NormWeights& norm, const float* in, float* out,
+                 bool add = false) const;
+  const float* input_for(const StepContext& step, const NormWeights& own_norm) const;
+  void route(const StepContext& step, const GpuInstruction& instruction, float* sums) const;
+  void run_shared(const StepContext& step, float* sums) const;
   void sort(const StepContext& step, size_t layer) const;
   void run_listed(const StepContext& step, size_t expert, const std::byte* block,
                   float* sums) const;
@@ -34,6 +39,11 @@ class Experts {
   RowMatrix router_, shared_gate_;
   const float* selection_bias_;
   Expert shared_;  // With no neurons if there is none.
+  const float* router_bias_;
+  const float* expert_scales_;
+  const float* down_biases_;
+  NormWeights router_norm_, shared_norm_, shared_output_norm_, output_norm_;
+  float norm_epsilon_;
 };
 
 }  // namespace hearth

@@ -7,14 +7,18 @@ Layer::Mixer load_mixer(const AttentionSpec& spec, const Model& model, const Wei
   return Attention(spec, model, source);
 }
 
-Layer::FeedForward load_feed_forward(const FfnSpec& spec, const NeuronOrder& order,
-                                     const WeightSource& source) {
+Layer::Mixer load_mixer(const DeltaNetSpec& spec, const Model& model, const WeightSource& source) {
+  return DeltaNet(spec, model, source);
+}
+
+Layer::FeedForward load_feed_forward(const FfnSpec& spec, const Model& /*model*/,
+                                     const NeuronOrder& order, const WeightSource& source) {
   return DenseFfn(spec, order, source);
 }
 
-Layer::FeedForward load_feed_forward(const ExpertsSpec& spec, const NeuronOrder& /*order*/,
-                                     const WeightSource& source) {
-  return Experts(spec, source);
+Layer::FeedForward load_feed_forward(const ExpertsSpec& spec, const Model& model,
+                                     const NeuronOrder& /*order*/, const WeightSource& source) {
+  return Experts(spec, model, source);
 }
 
 }  // namespace
@@ -25,13 +29,14 @@ Layer::Layer(const LayerSpec& spec, const Model& model, const NeuronOrder& order
       model_(model),
       mixer_(std::visit([&](const auto& part) { return load_mixer(part, model, source); },
                         spec.mixer)),
-      feed_forward_(
-          std::visit([&](const auto& part) { return load_feed_forward(part, order, source); },
-                     spec.feed_forward)),
+      feed_forward_(std::visit(
+          [&](const auto& part) { return load_feed_forward(part, model, order, source); },
+          spec.feed_forward)),
       mixer_norm_(NormWeights::load(spec.norms.mixer, source.memory)),
       ffn_norm_(NormWeights::load(spec.norms.ffn, source.memory)),
       mixer_output_norm_(NormWeights::load(spec.norms.mixer_output, source.memory)),
-      ffn_output_norm_(NormWeights::load(spec.norms.ffn_output, source.memory)) {}
+      ffn_output_norm_(NormWeights::load(spec.norms.ffn_output, source.memory)),
+      output_scale_(load_vector(spec.output_scale, source.memory)) {}
 
 void Layer::queue(const StepContext& step, const LayerState& state,
                   const GpuInstruction& instruction) const {
@@ -50,9 +55,9 @@ size_t Layer::state_bytes(const StepInputs& inputs, const LayerState& state) con
 }
 
 void Layer::normalize(const StepContext& step, const NormWeights& norm, const float* in, float* out,
-                      bool add) const {
+                      bool add, const float* factor) const {
   step.device.normalize({in, nullptr, norm.gain, model_.norm_epsilon, step.tokens(), model_.width,
-                         out, norm.bias, add});
+                         out, norm.bias, add, factor});
 }
 
 float* Layer::ffn_sums(const StepContext& step) const {
@@ -99,7 +104,7 @@ void Layer::end(const StepContext& step) const {
   switch (spec_.wiring) {
     case Wiring::kPreNorm: return;
     case Wiring::kSandwich:
-      return normalize(step, ffn_output_norm_, step.space.branch, residual, true);
+      return normalize(step, ffn_output_norm_, step.space.branch, residual, true, output_scale_);
     case Wiring::kParallel:
       return step.device.add_bias({step.space.branch, 1, step.tokens() * model_.width, residual});
     case Wiring::kPostNorm: return normalize(step, ffn_norm_, residual, residual);

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "gpu_worker/layers/attention.h"
+#include "gpu_worker/layers/delta_net.h"
 #include "gpu_worker/layers/dense_ffn.h"
 #include "gpu_worker/layers/experts.h"
 
@@ -13,7 +14,7 @@ namespace hearth {
 class Layer {
  public:
   // There is a class for each alternative of MixerSpec and of FeedForwardSpec.
-  using Mixer = std::variant<Attention>;
+  using Mixer = std::variant<Attention, DeltaNet>;
   using FeedForward = std::variant<DenseFfn, Experts>;
 
   Layer(const LayerSpec& spec, const Model& model, const NeuronOrder& order,
@@ -31,7 +32,7 @@ class Layer {
   void begin(const StepContext& step, const LayerState& state) const;
   void end(const StepContext& step) const;
   void normalize(const StepContext& step, const NormWeights& norm, const float* in, float* out,
-                 bool add = false) const;
+                 bool add = false, const float* factor = nullptr) const;
   float* ffn_sums(const StepContext& step) const;
 
   const LayerSpec& spec_;
@@ -39,6 +40,7 @@ class Layer {
   Mixer mixer_;
   FeedForward feed_forward_;
   NormWeights mixer_norm_, ffn_norm_, mixer_output_norm_, ffn_output_norm_;
+  const float* output_scale_;
 };
 
 }  // namespace hearth

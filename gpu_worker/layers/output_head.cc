@@ -1,11 +1,10 @@
 #include "gpu_worker/layers/output_head.h"
 
-#include <cmath>
-
 namespace hearth {
 
 OutputHead::OutputHead(const Model& model, const RowMatrix* embedding, const WeightSource& source)
     : model_(model),
+      kernels_(select_kernels()),
       norm_(NormWeights::load(model.output_norm, source.memory)),
       project_out_(source.loader.load_rows(model.project_out, source.memory)),
       matrix_(!model.output && embedding != nullptr
@@ -42,7 +41,10 @@ void OutputHead::finish(std::span<float> logits) const {
     for (size_t i = 0; i < logits.size(); ++i) logits[i] += bias_[i % bias_.size()];
   }
   if (const float cap = model_.logit_cap; cap != 0) {
-    for (float& logit : logits) logit = cap * std::tanh(logit / cap);
+    // tanh(x) is 2 sigmoid(2x) - 1. The library's would take milliseconds for Gemma's vocabulary.
+    for (float& logit : logits) logit *= 2 / cap;
+    kernels_.sigmoid(logits);
+    for (float& logit : logits) logit = cap * (2 * logit - 1);
   }
 }
 

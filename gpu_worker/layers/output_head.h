@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "common/kernels/kernels.h"
 #include "gpu_worker/layers/step_context.h"
 #include "gpu_worker/layers/weights.h"
 
@@ -26,6 +27,7 @@ class OutputHead {
 
  private:
   const Model& model_;
+  const Kernels& kernels_;
   NormWeights norm_;
   RowMatrix project_out_, matrix_;
   std::vector<float> bias_;

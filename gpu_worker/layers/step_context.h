@@ -34,6 +34,7 @@ struct StepContext {
 // What a layer remembers of sequences, in device memory. state_size() gives its size.
 struct LayerState {
   std::byte* pages = nullptr;
+  std::byte* slots = nullptr;  // Null if it keeps nothing there.
   KvType kv_type = KvType::kF16;
 };
 

@@ -5,7 +5,7 @@ namespace hearth {
 NormWeights NormWeights::load(const NormSpec& norm, WeightMemory& memory) {
   if (!norm.gain.present()) return {};
   std::vector<float> gain = read_floats(norm.gain);
-  for (float& value : gain) value += norm.gain_offset;
+  for (float& value : gain) value = (value + norm.gain_offset) * norm.gain_factor;
   return {memory.place_copy<float>(gain), load_vector(norm.bias, memory)};
 }
 

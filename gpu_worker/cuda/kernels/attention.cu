@@ -25,6 +25,14 @@ struct AttentionJob : CacheJob {
   __device__ float* share(unsigned query, unsigned number) const {
     return scratch + (size_t{query} * shares + number) * (kShareHeader + width);
   }
+
+  // A query's part of the total that belongs to no position.
+  __device__ float sink(unsigned query, float highest) const {
+    return op.sinks != nullptr ? expf(op.sinks[query % heads] - highest) : 0;
+  }
+  __device__ float gate(unsigned index) const {
+    return op.gates != nullptr ? Routing::sigmoid(op.gates[index]) : 1;
+  }
 };
 
 template <KvType kType>
@@ -154,11 +162,12 @@ __device__ __forceinline__ void store_share(const AttentionJob& job, unsigned sh
     if (bundle.lengths[q] == 0) continue;
     const unsigned query = bundle.queries[q];
     float* out = alone ? job.op.out + query * job.width : job.share(query, share) + kShareHeader;
-    const float factor = alone ? 1 / total : 1;
+    const float factor = alone ? 1 / (total + job.sink(query, bundle.highest[q])) : 1;
 #pragma unroll
     for (unsigned c = 0; c < kComponents; ++c) {
       const unsigned i = c * kWarp + lane_number();
-      if (i < job.width) out[i] = bundle.sums[c][q] * factor;
+      if (i < job.width)
+        out[i] = bundle.sums[c][q] * factor * (alone ? job.gate(query * job.width + i) : 1);
     }
     if (!alone && lane_number() == 0) {
       job.share(query, share)[0] = bundle.highest[q];
@@ -236,7 +245,8 @@ __global__ void __launch_bounds__(kBlock) join_shares_kernel(const AttentionJob 
     total += share[1] * decay;
     sum += share[kShareHeader + thread_number() % job.width] * decay;
   }
-  job.op.out[thread_number()] = sum / total;
+  job.op.out[thread_number()] =
+      sum / (total + job.sink(query, highest)) * job.gate(thread_number());
 }
 
 template <KvType kType>

@@ -35,8 +35,10 @@ struct TurnedPair {
     const float y = vector.data(job)[second];
     components[0] = static_cast<unsigned>(first);
     components[1] = static_cast<unsigned>(second);
-    values[0] = x * cosine - y * sine;
-    values[1] = y * cosine + x * sine;
+    const float growth =
+        vector.is_query ? job.op.growth.at(job.op.places[vector.token].position) : 1;
+    values[0] = (x * cosine - y * sine) * growth;
+    values[1] = (y * cosine + x * sine) * growth;
   }
 
   __device__ void write(float* data) const {

@@ -77,6 +77,10 @@ __device__ __forceinline__ float4 plus(float4 a, float4 b) {
   return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w);
 }
 
+__device__ __forceinline__ float4 times(float4 a, float factor) {
+  return make_float4(a.x * factor, a.y * factor, a.z * factor, a.w * factor);
+}
+
 // For a block of kBlock threads. It needs kReduceBytes of shared memory, and a barrier between
 // uses.
 inline constexpr size_t kReduceBytes = kBlock / kWarp * sizeof(float);

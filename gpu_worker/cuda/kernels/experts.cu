@@ -75,9 +75,20 @@ __global__ void __launch_bounds__(kBlock) route_kernel(const RouteOp op) {
   }
   if (lane_number() >= picks) return;
   op.experts[place] = expert;
-  op.weights[place] = op.routing.weight(score, picked);
+  op.weights[place] = op.routing.weight(score, picked) *
+                      (op.expert_scales != nullptr ? op.expert_scales[expert] : 1);
   if (lane_number() == 0 && op.gates != nullptr)
     op.gates[token] = Routing::sigmoid(op.gates[token]);
+}
+
+__global__ void __launch_bounds__(kBlock) add_down_biases_kernel(const RouteOp op) {
+  const auto width = static_cast<unsigned>(op.width);
+  const unsigned token = thread_number() / width;
+  if (token >= op.tokens) return;
+  float sum = 0;
+  for (unsigned pick = token * op.routing.picks; pick < (token + 1) * op.routing.picks; ++pick)
+    sum += op.weights[pick] * op.down_biases[op.experts[pick] * width + thread_number() % width];
+  op.sums[thread_number()] += sum;
 }
 
 __device__ __forceinline__ void fill_batches(const Routes& routes, unsigned expert, unsigned size,
@@ -131,7 +142,7 @@ __global__ void __launch_bounds__(kBlock)
 __global__ void __launch_bounds__(kBlock)
     gates_kernel(const Activation activation, float* gates, const float* ups, unsigned count) {
   const unsigned i = thread_number();
-  if (i < count) gates[i] = activation.of(gates[i]) * ups[i];
+  if (i < count) gates[i] = activation.of(gates[i]) * activation.of_up(ups[i]);
 }
 
 __global__ void __launch_bounds__(kBlock)
@@ -161,6 +172,8 @@ __global__ void __launch_bounds__(kBlock)
 
 void route(cudaStream_t stream, const RouteOp& op) {
   launch(stream, Grid::for_threads(op.tokens * kWarp), route_kernel, op);
+  if (op.down_biases != nullptr)
+    launch(stream, Grid::for_threads(op.tokens * op.width), add_down_biases_kernel, op);
 }
 
 void batch_hits(cudaStream_t stream, const Routes& routes, const Expert& shape,

@@ -77,8 +77,8 @@ struct PickBatches {
   }
 };
 
-// The same for the hits in `batches`. The matrices are those of an expert at the pool's start. Pick
-// p reads token p / picks_per_input, and writes token p. Misses write nothing.
+// The same for the hits in `batches`. The matrices and biases are those of an expert at the pool's
+// start. Pick p reads token p / picks_per_input, and writes token p. Misses write nothing.
 void multiply_picks(cudaStream_t stream, const MultiplyOp& op, const InputTile* tiles,
                     const PickBatches& batches, size_t picks_per_input);
 
@@ -88,7 +88,7 @@ void route(cudaStream_t stream, const RouteOp& op);
 // Sorts the hits into batches, and counts their work.
 void batch_hits(cudaStream_t stream, const Routes& routes, const Expert& shape,
                 const PickBatches& batches, Counters* counters);
-// gates[i] = activation(gates[i]) * ups[i]
+// gates[i] = activation.of(gates[i]) * activation.of_up(ups[i])
 void apply_gates(cudaStream_t stream, Activation activation, float* gates, const float* ups,
                  size_t count);
 // Adds each token's hits, times their weights and in their order. `outputs` is [picks][width].
@@ -118,6 +118,10 @@ void project_down(cudaStream_t stream, const DownOp& op);
 
 size_t attention_scratch_floats(const AttentionShape& shape, size_t tokens);
 void attend(cudaStream_t stream, const AttentionOp& op, float* scratch);
+
+// delta_net.cu
+
+void run_delta_net(cudaStream_t stream, const DeltaNetOp& op);
 
 // vectors.cu
 

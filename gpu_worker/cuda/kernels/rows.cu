@@ -284,6 +284,7 @@ __global__ void __launch_bounds__(kRowWarps* kWarp, kTokens == 1 ? 4 : 3)
       (filter.leads == nullptr || needs_follower(filter.rule, token, row, filter.leads[index]));
   const unsigned wanted_lanes = __ballot_sync(kAllLanes, wanted);
 
+  const size_t moved = listed != nullptr ? listed->start * ExpertPlace::kUnit : 0;
   float result = 0;
   if (wanted_lanes != 0) {
     // A row that nobody wants is replaced by its partner.
@@ -291,8 +292,7 @@ __global__ void __launch_bounds__(kRowWarps* kWarp, kTokens == 1 ? 4 : 3)
     task.columns = job.columns;
     const bool wants_first = (wanted_lanes & ((1U << kTokens) - 1)) != 0;
     const bool wants_second = wanted_lanes >> kTokens != 0;
-    const std::byte* data =
-        target.data + (listed != nullptr ? listed->start * ExpertPlace::kUnit : 0);
+    const std::byte* data = target.data + moved;
     task.rows[0] = data + size_t{first_row + (wants_first ? 0 : 1)} * job.stride;
     task.rows[1] = data + size_t{first_row + (wants_second ? 1 : 0)} * job.stride;
 #pragma unroll
@@ -313,7 +313,7 @@ __global__ void __launch_bounds__(kRowWarps* kWarp, kTokens == 1 ? 4 : 3)
     }
   }
   result *= kCodeUnit<kType>;
-  if (wanted && target.bias != nullptr) result += target.bias[row];
+  if (wanted && target.bias != nullptr) result += target.bias[moved / sizeof(float) + row];
   if (exists) target.out[index] = job.accumulate ? target.out[index] + result : result;
 }
 

@@ -37,6 +37,7 @@ __global__ void __launch_bounds__(kBlock) normalize_kernel(const NormOp op) {
   }
   const float variance = reduce_block(squares, Plus()) / static_cast<float>(op.width);
   const float scale = 1 / sqrtf(variance + op.epsilon);
+  const float factor = op.factor != nullptr ? *op.factor : 1;
 #pragma unroll 4
   for (unsigned i = threadIdx.x; i < vectors; i += kBlock) {
     const float4 x = plus(in[i], shift);
@@ -44,7 +45,7 @@ __global__ void __launch_bounds__(kBlock) normalize_kernel(const NormOp op) {
     const float4 scaled =
         make_float4(x.x * scale * g.x, x.y * scale * g.y, x.z * scale * g.z, x.w * scale * g.w);
     const float4 normed = bias != nullptr ? plus(scaled, __ldg(bias + i)) : scaled;
-    out[i] = op.accumulate ? plus(out[i], normed) : normed;
+    out[i] = op.accumulate ? times(plus(out[i], normed), factor) : normed;
   }
 }
 

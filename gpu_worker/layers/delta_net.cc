@@ -1,0 +1,80 @@
+#include "gpu_worker/layers/delta_net.h"
+
+#include <cmath>
+
+namespace hearth {
+namespace {
+
+const float* load_by_tap(const DeltaNetSpec& spec, WeightMemory& memory) {
+  const std::vector<float> by_channel = read_floats(spec.convolution);
+  const size_t taps = spec.shape.taps;
+  std::vector<float> by_tap(by_channel.size());
+  for (size_t i = 0; i < by_tap.size(); ++i)
+    by_tap[i % taps * spec.shape.channels() + i / taps] = by_channel[i];
+  return memory.place_copy<float>(by_tap);
+}
+
+const float* load_rates(const DeltaNetSpec& spec, WeightMemory& memory) {
+  std::vector<float> rates = read_floats(spec.rates);
+  for (float& rate : rates) rate = spec.rates_are_logs ? -std::exp(rate) : rate;
+  return memory.place_copy<float>(rates);
+}
+
+}  // namespace
+
+DeltaNet::DeltaNet(const DeltaNetSpec& spec, const Model& model, const WeightSource& source)
+    : shape_(spec.shape),
+      query_(source.loader.load_rows(spec.query, source.memory)),
+      key_(source.loader.load_rows(spec.key, source.memory)),
+      value_(source.loader.load_rows(spec.value, source.memory)),
+      gate_(source.loader.load_rows(spec.gate, source.memory)),
+      beta_(source.loader.load_rows(spec.beta, source.memory)),
+      alpha_(source.loader.load_rows(spec.alpha, source.memory)),
+      output_(source.loader.load_rows(spec.output, source.memory)),
+      vectors_{load_by_tap(spec, source.memory), load_rates(spec, source.memory),
+               load_vector(spec.step_bias, source.memory),
+               NormWeights::load(spec.norm, source.memory).gain, model.norm_epsilon} {}
+
+void DeltaNet::mix(const StepContext& step, const LayerState& state, const float* in,
+                   float* out) const {
+  const Workspace& space = step.space;
+  const size_t tokens = step.tokens();
+  step.device.multiply({.in = in,
+                        .tokens = tokens,
+                        .count = 6,
+                        .products = {{{query_, space.queries},
+                                      {key_, space.keys},
+                                      {value_, space.values},
+                                      {gate_, space.gates},
+                                      {beta_, space.betas},
+                                      {alpha_, space.alphas}}}});
+  step.device.run_delta_net({.shape = shape_,
+                             .weights = vectors_,
+                             .tokens = tokens,
+                             .run_count = step.inputs.runs.size(),
+                             .runs = space.runs.address(),
+                             .queries = space.queries,
+                             .keys = space.keys,
+                             .values = space.values,
+                             .gates = space.gates,
+                             .betas = space.betas,
+                             .alphas = space.alphas,
+                             .convolved = space.convolved,
+                             .states = reinterpret_cast<float*>(state.slots),
+                             .out = space.attended});
+  step.device.multiply({.in = space.attended,
+                        .tokens = tokens,
+                        .products = {{{output_, out}}},
+                        .accumulate = out == step.residual()});
+}
+
+size_t DeltaNet::weight_bytes() const {
+  return query_.bytes() + key_.bytes() + value_.bytes() + gate_.bytes() + beta_.bytes() +
+         alpha_.bytes() + output_.bytes();
+}
+
+size_t DeltaNet::state_bytes(const StepInputs& inputs, const LayerState& /*state*/) const {
+  return inputs.runs.size() * shape_.state_floats() * sizeof(float);
+}
+
+}  // namespace hearth

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "gpu_worker/layers/step_context.h"
+#include "gpu_worker/layers/weights.h"
+
+namespace hearth {
+
+// The mixer that keeps a recurrent state in each sequence's slot. Immutable.
+class DeltaNet {
+ public:
+  DeltaNet(const DeltaNetSpec& spec, const Model& model, const WeightSource& source);
+
+  // Queues the work from `in` to `out`, and adds to `out` if that is the residual.
+  void mix(const StepContext& step, const LayerState& state, const float* in, float* out) const;
+
+  // What one step reads.
+  size_t weight_bytes() const;
+  size_t state_bytes(const StepInputs& inputs, const LayerState& state) const;
+
+ private:
+  DeltaNetShape shape_;
+  RowMatrix query_, key_, value_, gate_, beta_, alpha_, output_;
+  DeltaNetOp::Weights vectors_;
+};
+
+}  // namespace hearth
