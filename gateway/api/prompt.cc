@@ -1,5 +1,6 @@
 #include "gateway/api/prompt.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace hearth {
@@ -29,6 +30,28 @@ size_t prompt_bytes(const Prompt& prompt) {
     bytes += sizeof(message) + message.content.size();
   }
   return bytes;
+}
+
+std::optional<Conversation> with_other_question(const Prompt& prompt) {
+  const auto* conversation = std::get_if<Conversation>(&prompt);
+  if (conversation == nullptr) return std::nullopt;
+  Conversation other{.template_arguments = conversation->template_arguments};
+  for (const ChatMessage& message : conversation->messages) {
+    if (message.role != "system" && message.role != "developer") break;
+    other.messages.push_back(message);
+  }
+  other.messages.push_back({"user", "?"});
+  return other;
+}
+
+size_t count_system_tokens(std::span<const TokenId> prompt, Conversation other,
+                           const TextModel& text) {
+  try {
+    const std::vector<TokenId> tokens = encode_up_to(std::move(other), text, SIZE_MAX);
+    return std::ranges::mismatch(prompt, tokens).in1 - prompt.begin();
+  } catch (const Error&) {
+    return 0;  // The template wants another conversation, and the count only saves time.
+  }
 }
 
 std::vector<TokenId> encode_prompt(Prompt prompt, const TextModel& text,

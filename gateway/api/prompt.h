@@ -23,4 +23,12 @@ size_t prompt_bytes(const Prompt& prompt);
 std::vector<TokenId> encode_prompt(Prompt prompt, const TextModel& text,
                                    const EngineLimits& limits);
 
+// What a conversation with the same system messages and tools, and another question, would have for
+// a prompt. Nothing for any other kind of prompt.
+std::optional<Conversation> with_other_question(const Prompt& prompt);
+
+// How many tokens `prompt` shares with that of such a conversation.
+size_t count_system_tokens(std::span<const TokenId> prompt, Conversation other,
+                           const TextModel& text);
+
 }  // namespace hearth

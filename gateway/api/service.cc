@@ -73,7 +73,13 @@ std::unique_ptr<Service::Call> Service::begin(Query query) {
   query.options.is_chat = query.options.splits_reasoning = is_chat;
   std::vector<TokenId> prompt = blaming(is_chat ? "messages" : "prompt", [&] {
     const auto turn = turn_to_encode(prompt_bytes(query.prompt), query.options.hooks);
-    return encode_prompt(std::move(query.prompt), served.text, served.loaded.engine().limits());
+    const EngineLimits& limits = served.loaded.engine().limits();
+    std::optional<Conversation> other =
+        limits.has_state ? with_other_question(query.prompt) : std::nullopt;
+    std::vector<TokenId> tokens = encode_prompt(std::move(query.prompt), served.text, limits);
+    if (other)
+      query.options.system_tokens = count_system_tokens(tokens, *std::move(other), served.text);
+    return tokens;
   });
   query.options.client = std::to_string(identify(query.key, {query.host, query.user}));
   query.options.tenant = query.key;

@@ -1,4 +1,4 @@
 hearth_library(hearth_engine
-  SOURCES decoder.cc engine.cc engine_stats.cc generation.cc kv_pages.cc limits.cc logprobs.cc
-          sampler.cc scheduler.cc sequence.cc waiting_line.cc
+  SOURCES checkpoints.cc decoder.cc engine.cc engine_stats.cc generation.cc kv_pages.cc limits.cc
+          logprobs.cc sampler.cc scheduler.cc sequence.cc sequence_cache.cc waiting_line.cc
   PUBLIC hearth_base)

@@ -34,6 +34,7 @@ struct Request {
   CallerHooks hooks;
   size_t tenant = 0;          // Within a round, clients take turns by this.
   uint64_t prefix_scope = 0;  // Requests share prefixes only within one. It is below 2^63.
+  size_t system_tokens = 0;   // So many first ones may start other conversations too.
 };
 
 enum class FinishReason { kStop, kLength };

@@ -27,6 +27,22 @@ size_t KvPages::reuse(Tokens prompt, PageTable& table) {
   }
 }
 
+std::vector<uint64_t> KvPages::find(Tokens prompt, uint64_t scope) const {
+  std::vector<uint64_t> serials;
+  for (PageTable path{scope}; (path.listed + 1) * kPageTokens <= prompt.size(); ++path.listed) {
+    const auto found = tree_.find(next_key(prompt, path));
+    if (found == tree_.end()) break;
+    path.pages.push_back(found->second);
+    serials.push_back(pages_[found->second].serial);
+  }
+  return serials;
+}
+
+std::optional<uint64_t> KvPages::serial(const PageTable& table, size_t index) const {
+  if (table.epoch != epoch_ || index >= table.listed) return std::nullopt;
+  return pages_[table.pages[index]].serial;
+}
+
 // A page that is not full cannot be shared, since its rest will be written. It can change hands,
 // but only if all that it holds is wanted: or else its reuse would let a prompt be guessed token by
 // token. Returns how many tokens that is.
@@ -65,6 +81,7 @@ void KvPages::list_next(Tokens prompt, PageTable& table) {
   ++table.listed;
   if (is_new) {
     pages_[own].entry = entry;
+    pages_[own].serial = ++serials_;
   } else {  // Another sequence was first with the same tokens.
     hold(entry->second);
     drop(std::exchange(own, entry->second));

@@ -34,6 +34,12 @@ class KvPages {
   // Starts an empty table with what is known of `prompt`, and returns how many tokens that is.
   size_t reuse(Tokens prompt, PageTable& table);
 
+  // A page's *serial* names what it holds, and is never given out again.
+  // Those of the full pages that reuse() would find.
+  std::vector<uint64_t> find(Tokens prompt, uint64_t scope) const;
+  // That of one of a table's pages, if it is in the tree.
+  std::optional<uint64_t> serial(const PageTable& table, size_t index) const;
+
   // Until it has room for `tokens`. All page tables together must list no more pages than there
   // are.
   void extend(size_t tokens, PageTable& table);
@@ -55,6 +61,7 @@ class KvPages {
   struct Page {
     size_t users = 0;
     std::optional<Tree::iterator> entry;
+    uint64_t serial = 0;
     std::list<uint32_t>::iterator place;  // In unused_, with an entry and no users.
   };
 
@@ -72,6 +79,7 @@ class KvPages {
   std::list<uint32_t> unused_;
   std::vector<uint32_t> free_;  // A stack, so that pages that cost RAM already are reused.
   size_t epoch_ = 0;
+  uint64_t serials_ = 0;
 };
 
 }  // namespace hearth

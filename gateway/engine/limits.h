@@ -18,6 +18,9 @@ struct EngineLimits {
   // Of the KV cache, and at least a context. With 0, each sequence has a full one.
   size_t kv_tokens = 0;
   size_t logit_rows = 32;  // Tokens of one step that get logits. At least `sequences`.
+  // Sequences have state outside their pages, so only a checkpoint of that can be resumed from.
+  bool has_state = false;
+  size_t checkpoints = 0;
 
   size_t kv_pages() const;
 };

@@ -28,8 +28,9 @@ void Scheduler::add(std::list<Sequence>& arrivals) {
 }
 
 Scheduler::State Scheduler::state() const {
-  return {running_.size(), waiting_.size(),        pages_.size(),  pages_.used(),
-          pages_.cached(), started_prompt_tokens_, cached_tokens_, preemptions_};
+  return {
+      running_.size(),         waiting_.size(),        cache_.pages().size(), cache_.pages().used(),
+      cache_.pages().cached(), started_prompt_tokens_, cached_tokens_,        preemptions_};
 }
 
 void Scheduler::plan(Step& step) {
@@ -53,14 +54,14 @@ void Scheduler::plan(Step& step) {
 }
 
 void Scheduler::preempt_and_admit() {
-  while (total_of(running_, pages_needed) > pages_.size()) {
+  while (total_of(running_, pages_needed) > cache_.pages().size()) {
     release(running_.back());
     waiting_.take_back(running_);
     ++preemptions_;
   }
   while (waiting_.size() > 0 && running_.size() < limits_.sequences &&
          total_of(running_, pages_soon_needed) + pages_soon_needed(waiting_.front()) <=
-             pages_.size()) {
+             cache_.pages().size()) {
     waiting_.admit(running_);
   }
 }
@@ -81,6 +82,12 @@ void Scheduler::plan_prompts(size_t room, Step& step) {
     room -= taken;
   }
   for (Sequence* sequence : in_order) {
+    // One more step may bring a checkpoint that it can start from.
+    const auto saves_for_it = [&](const Planned& other) {
+      const SequenceCache::Holding& holding = other.sequence->holding;
+      return holding.save && holding.table.scope == sequence->holding.table.scope;
+    };
+    if (!sequence->holding.slot && std::ranges::any_of(planned_, saves_for_it)) continue;
     if (room > 0) room -= add_slice(*sequence, room, step);
   }
 }
@@ -88,10 +95,10 @@ void Scheduler::plan_prompts(size_t room, Step& step) {
 size_t Scheduler::add_slice(Sequence& sequence, size_t max_tokens, Step& step) {
   const std::span<const int32_t> tokens = sequence.tokens;
   // As late as can be, to find what others have computed since.
-  if (sequence.page_table.pages.empty()) {
-    const size_t skippable = std::min(sequence.prompt_length, sequence.decoder.next_position());
-    const size_t cached =
-        pages_.reuse(tokens.first(policy_.reuses_prefixes ? skippable : 0), sequence.page_table);
+  if (!sequence.holding.slot) {
+    const size_t cached = cache_.start({reusable(tokens.first(sequence.prompt_length)),
+                                        sequence.decoder.next_position(), sequence.system_tokens},
+                                       sequence.holding);
     if (sequence.start(cached, latencies_)) {
       started_prompt_tokens_ += sequence.prompt_length;
       cached_tokens_ += sequence.cost().cached_tokens;
@@ -103,16 +110,15 @@ size_t Scheduler::add_slice(Sequence& sequence, size_t max_tokens, Step& step) {
   const size_t end =
       std::min({first + max_tokens, in_prompt ? sequence.prompt_length : tokens.size(),
                 sequence.decoder.next_position() + 1 + spare_outputs_});
-  const size_t outputs = end - std::min(end, sequence.decoder.next_position());
-  if (outputs > 1) spare_outputs_ -= outputs - 1;
-  pages_.extend(end, sequence.page_table);
-  step.slices.push_back({.tokens = tokens.subspan(first, end - first),
-                         .first_position = first,
-                         .pages = sequence.page_table.pages,
-                         .outputs = outputs,
-                         .sparse = policy_.sparse_prompts || !in_prompt});
-  planned_.push_back({&sequence, end - first, outputs});
-  return end - first;
+  Slice& slice = step.slices.emplace_back(
+      Slice{.tokens = tokens.subspan(first, end - first),
+            .first_position = first,
+            .outputs = end - std::min(end, sequence.decoder.next_position()),
+            .sparse = policy_.sparse_prompts || !in_prompt});
+  cache_.place(slice, sequence.holding);
+  if (slice.outputs > 1) spare_outputs_ -= slice.outputs - 1;
+  planned_.push_back({&sequence, slice.tokens.size(), slice.outputs});
+  return slice.tokens.size();
 }
 
 void Scheduler::decode(std::span<const float> logits) {
@@ -132,11 +138,11 @@ Scheduler::Progress Scheduler::complete() {
   for (auto& [sequence, tokens, outputs, update, error] : planned_) {
     if (!sequence->decodes()) progress.prompt_tokens += tokens;
     sequence->computed += tokens;
-    if (policy_.reuses_prefixes) pages_.share(sequence->computed_prompt(), sequence->page_table);
+    cache_.share(reusable(sequence->computed_prompt()), sequence->holding);
     progress.generated_tokens += update.tokens.size();
     if (error) {
       sequence->abort(*error);
-      pages_.forget_all();  // Its pages may hold the NaN, and other prompts may lead to them.
+      cache_.forget_all();  // Its pages may hold the NaN, and other prompts may lead to them.
     } else if (outputs > 0) {
       sequence->publish(std::move(update), latencies_);
     }
@@ -146,14 +152,13 @@ Scheduler::Progress Scheduler::complete() {
 }
 
 void Scheduler::abort_running(const Error& error) {
-  pages_.forget_all();
+  cache_.forget_all();
   for (Sequence& sequence : running_) sequence.abort(error);
   remove_ended();
 }
 
 void Scheduler::release(Sequence& sequence) {
-  pages_.release(policy_.reuses_prefixes ? sequence.computed_prompt() : KvPages::Tokens(),
-                 sequence.page_table);
+  cache_.release(reusable(sequence.computed_prompt()), sequence.holding);
   sequence.computed = 0;
 }
 

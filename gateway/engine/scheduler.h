@@ -40,7 +40,7 @@ class Scheduler {
 
   explicit Scheduler(const EngineLimits& limits) : Scheduler(limits, Policy()) {}
   Scheduler(const EngineLimits& limits, Policy policy)
-      : limits_(limits), policy_(policy), pages_(limits.kv_pages()) {}
+      : limits_(limits), policy_(policy), cache_(limits) {}
 
   // Moves them in. It throws kExhausted at the first that a full queue has no room for. It may be
   // called between plan() and complete().
@@ -75,12 +75,15 @@ class Scheduler {
   void preempt_and_admit();
   void plan_prompts(size_t room, Step& step);
   size_t add_slice(Sequence& sequence, size_t max_tokens, Step& step);
+  std::span<const int32_t> reusable(std::span<const int32_t> prompt) const {
+    return prompt.first(policy_.reuses_prefixes ? prompt.size() : 0);
+  }
   void release(Sequence& sequence);
   void remove_ended();
 
   EngineLimits limits_;
   Policy policy_;
-  KvPages pages_;
+  SequenceCache cache_;
   WaitingLine waiting_;
   std::list<Sequence> running_;  // The earliest admitted first.
   std::vector<Planned> planned_;

@@ -9,7 +9,8 @@ Sequence::Sequence(Request request, const EngineLimits& limits)
       generation(std::make_shared<Generation>(std::move(request.hooks))),
       tokens(std::move(request.prompt)),
       prompt_length(tokens.size()),
-      page_table{request.prefix_scope},
+      system_tokens(request.system_tokens),
+      holding{{request.prefix_scope}},
       client(std::move(request.client)),
       tenant(request.tenant),
       ended(decoder.needs_nothing()) {

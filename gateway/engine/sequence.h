@@ -7,8 +7,8 @@
 #include "common/base/clock.h"
 #include "gateway/engine/decoder.h"
 #include "gateway/engine/histogram.h"
-#include "gateway/engine/kv_pages.h"
 #include "gateway/engine/limits.h"
+#include "gateway/engine/sequence_cache.h"
 
 namespace hearth {
 
@@ -46,8 +46,9 @@ class Sequence {
   std::shared_ptr<Generation> generation;
   std::vector<int32_t> tokens;  // The prompt, and then what has been generated.
   size_t prompt_length;
+  size_t system_tokens;
   size_t computed = 0;  // Tokens whose keys and values are in the cache.
-  KvPages::PageTable page_table;
+  SequenceCache::Holding holding;
   std::string client;
   size_t tenant;
   std::pair<size_t, size_t>

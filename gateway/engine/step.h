@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,6 +20,9 @@ struct Slice {
   std::span<const uint32_t> pages;  // The sequence's KV pages, up to the last of these tokens.
   size_t outputs = 0;               // This many of the last tokens get logits.
   bool sparse = false;  // Step::choices apply to its tokens, but for a profile's dense positions.
+  uint32_t slot = 0;    // Of its recurrent state and its rings, which go on from its last slice.
+  // Checkpoints that the slot is filled from before the step, and copied to after it.
+  std::optional<uint32_t> restore, save;
 };
 
 // One pass through the model, for some tokens of some sequences. Its spans are borrowed.

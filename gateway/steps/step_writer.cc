@@ -83,6 +83,9 @@ void StepWriter::write_slices(const Step& step) {
     SliceEntry entry{
         static_cast<uint32_t>(slice.tokens.size()), static_cast<uint32_t>(slice.pages.size()),
         static_cast<uint32_t>(slice.first_position), static_cast<uint32_t>(slice.outputs)};
+    entry.slot = slice.slot;
+    entry.restore = slice.restore.value_or(kNoCheckpoint);
+    entry.save = slice.save.value_or(kNoCheckpoint);
     if (slice.sparse && !step.choices.empty()) {
       entry.sparse_from = std::max(slice.first_position, profile->dense_positions);
       entry.sparse_until = std::min(slice.first_position + slice.tokens.size(),

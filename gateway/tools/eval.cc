@@ -55,8 +55,10 @@ EvalResult evaluate(StepRunner& runner, const Plan& plan, std::span<const Passag
   // On `host`, a batch gives the same bits as single tokens, in far less time.
   const Replay exact{
       runner, {}, plan.uses_cuda() ? 1 : std::min(plan.limits.logit_rows, plan.limits.step_tokens)};
-  const Replay chosen{
-      .runner = runner, .choices = plan.choices(), .first_page = plan.limits.kv_pages() / 2};
+  const Replay chosen{.runner = runner,
+                      .choices = plan.choices(),
+                      .first_page = plan.limits.kv_pages() / 2,
+                      .slot = 1};
   Tally tally;
   for (const Passage& window : windows) {
     const auto inputs = std::span(window).first(window.size() - 1);

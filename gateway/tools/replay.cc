@@ -13,8 +13,12 @@ void Replay::run(std::span<const int32_t> tokens, size_t first_position, Take ta
   const StepKind kind = wants == Wants::kLogits ? StepKind::kDecode : StepKind::kPrompt;
   for (size_t first = 0; first < tokens.size(); first += step_tokens) {
     const size_t count = std::min(step_tokens, tokens.size() - first);
-    const Slice slice{tokens.subspan(first, count), first_position + first, pages,
-                      wants == Wants::kLogits ? count : 0, true};
+    const Slice slice{tokens.subspan(first, count),
+                      first_position + first,
+                      pages,
+                      wants == Wants::kLogits ? count : 0,
+                      true,
+                      slot};
     take(first, count,
          runner.run({.kind = kind,
                      .slices = {slice},

@@ -14,7 +14,7 @@ Engine::Options for_plan(Engine::Options options, const Plan& plan) {
   options.policy.prompt_tokens_beside_decoding =
       !plan.uses_cuda()
           ? 64
-          : std::max<size_t>(512, plan.stream_from == SIZE_MAX ? 0 : plan.stream_from);
+          : std::max(kUsualStepTokens, plan.stream_from == SIZE_MAX ? 0 : plan.stream_from);
   options.choices.assign(plan.choices().begin(), plan.choices().end());
   return options;
 }

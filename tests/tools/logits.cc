@@ -86,7 +86,7 @@ void run_job(const Json& job) {
       const size_t first = std::exchange(state.length, state.length + state.latest.size());
       while (state.pages.size() * kPageTokens < state.length) state.pages.push_back(--free_pages);
       step.slices.push_back({state.latest, first, state.pages, slice.at("outputs").get<size_t>(),
-                             slice.value("sparse", false)});
+                             slice.value("sparse", false), slice.at("sequence").get<uint32_t>()});
       if (step.slices.back().outputs < state.latest.size()) step.kind = StepKind::kPrompt;
     }
     const StepResult result = workers->run(step);

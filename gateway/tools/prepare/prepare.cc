@@ -25,8 +25,9 @@ LoadOptions for_passages(LoadOptions load, const Model& model, size_t length) {
     bad_input("a context of {} is too short to calibrate in; it takes {}", length, kMinContext);
   }
   load.plan.context = std::min(kLongestPassage, length);
+  const StateSize each = state_size(model, {load.plan.kv_type});
   const size_t batch = std::clamp<size_t>(
-      kCacheBytes / (load.plan.context * kv_token_bytes(model, load.plan.kv_type)), 4,
+      kCacheBytes / (load.plan.context * (each.per_page / kPageTokens) + each.per_slot), 4,
       kMaxSequences);
   load.plan.sequences = std::max(batch, ceil_div(length, load.plan.context));
   load.launch.threads = load.launch.thread_count();
@@ -91,8 +92,8 @@ QualitySpeeds measure_speeds(const Model& model, LoadOptions load, const Profile
       std::min({passage.size(), kLongestPassage, profile.fitted_positions.value_or(SIZE_MAX)}));
   load.model.profile = std::make_shared<Profile>(profile);
   load.model.quality = Quality::kBalanced;
-  load.plan.sequences = 1;
-  load.plan.context = passage.size();
+  load.plan.sequences = kQualities.size();  // They share their pages, but not a recurrent state.
+  load.plan.kv_tokens = load.plan.context = passage.size();
   const auto group = start_workers(load, model, {});
   return time_qualities(*group, group->plan(), passage);
 }

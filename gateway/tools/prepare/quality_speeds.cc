@@ -21,14 +21,17 @@ double median(std::vector<double> values) {
 
 QualitySpeeds time_qualities(StepRunner& runner, const Plan& plan, const Passage& passage) {
   const auto time = [&](size_t quality, size_t first, size_t count) {
-    const Replay replay{runner, plan.options.model.profile->modes[quality].choices};
+    const Replay replay{.runner = runner,
+                        .choices = plan.options.model.profile->modes[quality].choices,
+                        .slot = static_cast<uint32_t>(quality)};
     const Stopwatch watch;
     replay.run(std::span(passage).subspan(first, count), first,
                [](size_t, size_t, const StepResult&) {});
     return watch.seconds() / static_cast<double>(count);
   };
   // These positions run every neuron, and warm the workers up.
-  time(0, 0, kDensePositions);
+  for (size_t quality = 0; quality < kQualities.size(); ++quality)
+    time(quality, 0, kDensePositions);
   std::array<std::vector<double>, kQualities.size()> rates;
   const Stopwatch total;
   for (size_t first = kDensePositions, round = 0; first < passage.size();
