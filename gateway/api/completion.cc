@@ -9,9 +9,11 @@ namespace {
 
 TextStream stream_for(const TextModel& text, std::span<const TokenId> prompt,
                       const CompletionOptions& options) {
-  std::optional<ReasoningSplitter> splitter;
-  if (options.splits_reasoning && text.reasoning_tags) {
-    splitter.emplace(*text.reasoning_tags, text.tokenizer, prompt);
+  TextStream::Splitter splitter;
+  if (options.splits_reasoning && text.has_channels) {
+    splitter.emplace<ChannelSplitter>(text.tokenizer, prompt);
+  } else if (options.splits_reasoning && text.reasoning_tags) {
+    splitter.emplace<ReasoningSplitter>(*text.reasoning_tags, text.tokenizer, prompt);
   }
   return blaming("stop", [&] {
     CompletionOptions::check_stop_count(options.stops.size());
@@ -58,7 +60,8 @@ Completion::Completion(Engine& engine, const TextModel& text, std::vector<TokenI
   };
   generation_ = engine.submit({prompt_, options.max_tokens, std::move(options.sampling), is_end,
                                options.logprobs, options.prompt_logprobs, std::move(options.client),
-                               std::move(options.hooks), options.tenant, options.prefix_scope});
+                               std::move(options.hooks), options.tenant, options.prefix_scope,
+                               options.system_tokens});
 }
 
 Completion::Delta Completion::next(std::chrono::milliseconds timeout) {
@@ -70,8 +73,7 @@ Completion::Delta Completion::next(std::chrono::milliseconds timeout) {
   AnswerParts parts;
   for (const TokenId token : update.tokens) {
     delta.tokens.push_back(token);
-    const std::string_view bytes = tokenizer_.piece(token);
-    parts += bytes.empty() ? text_.push_control(tokenizer_.control_name(token)) : text_.push(bytes);
+    parts += text_.push_token(tokenizer_.piece(token), tokenizer_.control_name(token));
     if (text_.stopped()) break;
   }
   completion_tokens_ += delta.tokens.size();

@@ -32,6 +32,7 @@ struct CompletionOptions {
   CallerHooks hooks;
   size_t tenant = 0;
   uint64_t prefix_scope = 0;
+  size_t system_tokens = 0;
 };
 
 // A request to the engine, read as text. Destroying it cancels the request. Borrows the

@@ -1,7 +1,7 @@
 add_subdirectory(jinja)
 
 hearth_library(hearth_chat
-  SOURCES answer_layout.cc chat_format.cc chat_template_file.cc reasoning.cc stop_finder.cc
-          text_model.cc text_stream.cc turn_markers.cc
+  SOURCES answer_layout.cc channels.cc chat_format.cc chat_template_file.cc reasoning.cc
+          stop_finder.cc text_model.cc text_stream.cc turn_markers.cc
   PUBLIC hearth_text
   PRIVATE hearth_jinja hearth_model)

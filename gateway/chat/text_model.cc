@@ -7,6 +7,7 @@
 #include "common/base/error.h"
 #include "common/model/gguf.h"
 #include "gateway/chat/answer_layout.h"
+#include "gateway/chat/channels.h"
 #include "gateway/chat/turn_markers.h"
 #include "gateway/text/folder_spec.h"
 #include "gateway/text/gguf_spec.h"
@@ -52,10 +53,11 @@ TextModel build_text_model(TextSpec spec, const std::filesystem::path& model,
   std::optional<ReasoningTags> tags = find_reasoning_tags(
       chat, replacement ? replacement->source : spec.chat_template.value_or(""), spec.tokenizer);
   if (tags) show_tags(*tags, spec.tokenizer);
+  const bool has_channels = adopt_channels(spec.tokenizer);
   try {
     Tokenizer tokenizer(std::move(spec.tokenizer));
     const bool spaced = tokenizer.adds_leading_space() || puts_space_before_answers(chat);
-    return {std::move(tokenizer), std::move(chat), std::move(tags), spaced};
+    return {std::move(tokenizer), std::move(chat), std::move(tags), spaced, has_channels};
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", model.string(), error.what());
   }

@@ -19,6 +19,7 @@ struct TextModel {
   ChatFormat chat;
   std::optional<ReasoningTags> reasoning_tags;
   bool answers_start_with_space = false;  // The tokenizer or the template puts it there.
+  bool has_channels = false;              // See channels.h.
 };
 
 // `model` is a GGUF file, which may hold only a vocabulary, or a Hugging Face folder. A tokenizer

@@ -7,7 +7,7 @@
 namespace hearth {
 
 TextStream::TextStream(std::span<const std::string> stops, bool drops_leading_space,
-                       std::optional<ReasoningSplitter> splitter)
+                       Splitter splitter)
     : drops_leading_space_(drops_leading_space), splitter_(std::move(splitter)), stops_(stops) {}
 
 AnswerParts TextStream::push(std::string_view piece) {
@@ -19,14 +19,26 @@ AnswerParts TextStream::push(std::string_view piece) {
 }
 
 AnswerParts TextStream::push_control(std::string_view name) {
-  if (splitter_ && splitter_->in_reasoning()) return {};
+  if (auto* channels = std::get_if<ChannelSplitter>(&splitter_)) {
+    channels->push_marker(name);
+    return {};
+  }
+  if (const auto* tags = std::get_if<ReasoningSplitter>(&splitter_);
+      tags != nullptr && tags->in_reasoning())
+    return {};
   return {.text = stops_.push(name, StopFinder::Visibility::kHidden)};
+}
+
+AnswerParts TextStream::push_token(std::string_view piece, std::string_view control_name) {
+  const bool marks = !control_name.empty() && std::holds_alternative<ChannelSplitter>(splitter_);
+  return piece.empty() || marks ? push_control(control_name) : push(piece);
 }
 
 AnswerParts TextStream::finish() {
   if (stopped()) return {};
   AnswerParts parts = split(unfinished_.empty() ? "" : kReplacementCharacter);
-  if (splitter_) parts += splitter_->finish();
+  if (auto* tags = std::get_if<ReasoningSplitter>(&splitter_)) parts += tags->finish();
+  if (auto* channels = std::get_if<ChannelSplitter>(&splitter_)) parts += channels->finish();
   parts = cut_at_stop(std::move(parts));
   parts.text += stops_.finish();
   return parts;
@@ -36,7 +48,9 @@ AnswerParts TextStream::split(std::string_view characters) {
   if (!characters.empty() && std::exchange(drops_leading_space_, false) && characters[0] == ' ') {
     characters.remove_prefix(1);
   }
-  return splitter_ ? splitter_->push(characters) : AnswerParts{.text = std::string(characters)};
+  if (auto* tags = std::get_if<ReasoningSplitter>(&splitter_)) return tags->push(characters);
+  if (auto* channels = std::get_if<ChannelSplitter>(&splitter_)) return channels->push(characters);
+  return {.text = std::string(characters)};
 }
 
 AnswerParts TextStream::cut_at_stop(AnswerParts parts) {

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 
+#include "gateway/chat/channels.h"
 #include "gateway/chat/reasoning.h"
 #include "gateway/chat/stop_finder.h"
 
@@ -14,16 +15,20 @@ namespace hearth {
 // nothing of the answer from the earliest stop string on. One per sequence; not thread-safe.
 class TextStream {
  public:
+  using Splitter = std::variant<std::monostate, ReasoningSplitter, ChannelSplitter>;
+
   // A stop string that is empty or not UTF-8 is bad input. With `drops_leading_space`, one space at
   // the start belongs to the layout of the turn, and not to the answer.
   explicit TextStream(std::span<const std::string> stops, bool drops_leading_space = false,
-                      std::optional<ReasoningSplitter> splitter = std::nullopt);
+                      Splitter splitter = {});
 
   // Holds back an unfinished character, and what might begin a tag or a stop string. Invalid bytes
   // become U+FFFD.
   AnswerParts push(std::string_view piece);
   // A control token adds no text, but a stop string may name it.
   AnswerParts push_control(std::string_view name);
+  // Does whichever of those suits a token with this piece, and this name if it is a control token.
+  AnswerParts push_token(std::string_view piece, std::string_view control_name);
 
   bool stopped() const { return stops_.stopped(); }
 
@@ -36,7 +41,7 @@ class TextStream {
 
   std::string unfinished_;
   bool drops_leading_space_;
-  std::optional<ReasoningSplitter> splitter_;
+  Splitter splitter_;
   StopFinder stops_;
 };
 

@@ -59,11 +59,14 @@ std::string answer_prompt(LoadedModel& model, const TextModel& text,
   try {
     while (!answer.finish) {
       const Completion::Delta delta = completion.next();
-      if (!json) print(delta.text);
+      const bool follows = answer.text.empty() && !(answer.reasoning + delta.reasoning).empty();
+      if (!json)
+        print(delta.reasoning + (follows && !delta.text.empty() ? "\n\n" : "") + delta.text);
       answer.append(delta);
     }
   } catch (const Error&) {
-    if (!json && !answer.text.empty()) print("\n");  // The error gets a line of its own.
+    if (!json && !(answer.reasoning + answer.text).empty())
+      print("\n");  // The error gets a line of its own.
     throw;
   }
   if (json) {
@@ -73,6 +76,7 @@ std::string answer_prompt(LoadedModel& model, const TextModel& text,
                    {"prompt_tokens", prompt},
                    {"tokens", answer.tokens},
                    {"finish_reason", answer.finish == FinishReason::kStop ? "stop" : "length"}});
+    if (options.splits_reasoning) result["reasoning"] = answer.reasoning;
     print(result.dump());
   }
   print("\n");
@@ -110,8 +114,12 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
   };
   const std::vector<TokenId> first = encode(conversation.prompt_for(words.value_or("?")));
   text.chat.warn_of_fault();
+  constexpr size_t kShortAnswer = 512;
+  options.plan.wanted_context = first.size() + kShortAnswer;
   CompletionOptions completion = arguments.completion;
   completion.is_chat = conversation.is_chat();
+  // Its template takes no earlier answer that still has its channels.
+  completion.splits_reasoning = completion.is_chat && text.has_channels;
   completion.sampling = choose_sampling(common, options.model.source, opened);
   completion.sampling.seed = arguments.seed;
 

@@ -9,7 +9,8 @@ namespace {
 
 constexpr auto kUsualEnds = std::to_array<std::string_view>(
     {"<end_of_turn>", "<end_of_utterance>", "<|end|>", "<|endoftext|>", "<|end_of_text|>",
-     "<|eom_id|>", "<|eot|>", "<|eot_id|>", "<｜end▁of▁sentence｜>"});
+     "<|eom_id|>", "<|eot|>", "<|eot_id|>", "<turn|>", "<|tool_response>",
+     "<｜end▁of▁sentence｜>"});
 constexpr auto kFileEnds = std::to_array<std::string_view>(
     {"<|fim_pad|>", "<fim_pad>", "<fim-pad>", "<|fim_repo|>", "<fim-repo>", "<|repo_name|>",
      "<repo_name>", "<reponame>", "<|file_sep|>", "<file_sep>", "<|file_separator|>",

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "gateway/chat/reasoning.h"
+#include "gateway/text/tokenizer_spec.h"
+
+// gpt-oss answers in several messages, each with a header that names its channel:
+//   <|channel|>analysis<|message|>…<|end|><|start|>assistant<|channel|>final<|message|>…<|return|>
+namespace hearth {
+
+// If the vocabulary has those markers, it makes them control tokens of which only <|return|> and
+// <|call|> end an answer, and returns true.
+bool adopt_channels(TokenizerSpec& spec);
+
+// Gives the messages of the channel `analysis` as reasoning, and the others as text. Only real
+// control tokens count as markers. One per sequence; not thread-safe.
+class ChannelSplitter {
+ public:
+  // A prompt may have begun the header, or the message.
+  ChannelSplitter(const Tokenizer& tokenizer, std::span<const TokenId> prompt);
+
+  AnswerParts push(std::string_view text);
+  void push_marker(std::string_view name);
+  AnswerParts finish();
+
+ private:
+  bool in_header_ = true;
+  bool reasons_ = false;
+  bool has_marked_ = false;  // The answer has had a marker.
+  std::string header_;       // Since its last one.
+  bool names_channel_ = false;
+  // Whether each part has had text, and whether the present message has.
+  bool had_reasoning_ = false, had_text_ = false, begun_ = false;
+};
+
+}  // namespace hearth
