@@ -43,6 +43,7 @@ struct ServeArguments {
   std::optional<std::string> key_file, tls_chain, tls_key;
   size_t parallel = 8;
   size_t kv_tokens = 0;  // 0 for what memory allows.
+  std::optional<size_t> checkpoints;
   size_t max_waiting = Scheduler::Policy().max_waiting;
   bool no_prefix_cache = false;
   bool share_prefixes = false;

@@ -98,7 +98,7 @@ inline void add_load_options(CLI::App& app, LoadOptions& options) {
       ->allow_extra_args(false);
   add_core_options(app, options);
   add_number<size_t>(app, "-c,--ctx", options.plan.context, 2, kMaxTokens,
-                     "Tokens per sequence (default 4096, or the model's limit if lower)");
+                     "Tokens per sequence (default: up to 32768, as the model and memory allow)");
 }
 
 inline void add_engine_options(CLI::App& app, CommonArguments& common) {

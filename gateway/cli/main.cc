@@ -135,6 +135,9 @@ void add_serve(CLI::App& parent, Arguments& arguments) {
   add_number<size_t>(
       app, "--kv-tokens", serve.kv_tokens, 1, kMaxTokens,
       "Size of the KV cache that they share (default: a context each, as memory allows)");
+  add_number<size_t>(app, "--checkpoints", serve.checkpoints, 0, 1024,
+                     "Copies of recurrent state or windows that are kept in RAM, to resume prompts "
+                     "from (default: up to 64, as RAM allows)");
   app.add_flag("--share-prefixes", serve.share_prefixes,
                "Let all clients of one API key reuse each other's prompts")
       ->excludes(

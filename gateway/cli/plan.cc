@@ -65,6 +65,7 @@ Json plan_as_json(const PlanReport& report) {
        {"predicted_bytes_per_token", report.prediction.bytes},
        {"vram_budget_bytes", report.forecast.budget},
        {"ram_bytes", plan.ram_bytes},
+       {"kv_cache_bytes", plan.state_bytes()},
        {"cpu_bytes_per_s", report.speeds.cpu},
        {"gpu_bytes_per_s", plan.uses_cuda() ? report.speeds.gpu : 0},
        {"profiled", plan.options.model.has_rates()}});
@@ -92,6 +93,8 @@ std::string memory_as_text(const Plan& plan) {
   const bool fits = plan.ram_bytes <= memory_limits().total;
   text += fmt::format("RAM        {}{}\n", size_text(plan.ram_bytes),
                       fits ? "" : ", which is more than this machine has");
+  text += fmt::format("context    {} tokens, which take {} of that\n", plan.limits.context,
+                      size_text(plan.state_bytes()));
   if (plan.split.piece_bytes == 0) return text;
   return text +
          fmt::format(

@@ -14,7 +14,8 @@ inline Json describe_plan(const Plan& plan) {
                {"quality", info(plan.options.model.quality).name},
                {"gpu_layers", plan.gpu_layers()},
                {"vram_bytes", plan.split.vram_bytes},
-               {"step_tokens", plan.limits.step_tokens}};
+               {"step_tokens", plan.limits.step_tokens},
+               {"context", plan.limits.context}};
   if (!plan.model.has_experts()) return json;
   json["expert_slots"] = plan.split.expert_slots;
   json["expert_cache"] = plan.experts.adaptive() ? "adaptive" : "fixed";

@@ -58,6 +58,7 @@ std::unique_ptr<ServedModel> load_served_model(const CommonArguments& common,
   LoadOptions options = locate_either(common);
   options.plan.sequences = arguments.parallel;
   options.plan.kv_tokens = arguments.kv_tokens;
+  options.plan.checkpoints = arguments.checkpoints;
   const Model opened = open_with_profile(common, options);
   const std::string& shape = options.model.source.synthetic_shape;
   TextModel text = shape.empty() ? load_text_model(options.model.source.path, chat_template)

@@ -5,6 +5,7 @@
 #include "common/base/error.h"
 #include "common/base/resources.h"
 #include "common/link/expert_table.h"
+#include "gateway/plan/context.h"
 
 namespace hearth {
 
@@ -89,7 +90,6 @@ CpuAssignment LaunchOptions::cpu_side() const {
 }
 
 size_t PlanOptions::context_for(const Model& model) const {
-  constexpr size_t kDefaultContext = 4096;
   if (model.positions.present() && context > model.context_limit) {
     bad_input("a context of {} is too long: this model has learned only {} positions", context,
               model.context_limit);
@@ -98,7 +98,7 @@ size_t PlanOptions::context_for(const Model& model) const {
     bad_input("a context of {} is too long: dynamic RoPE scaling is supported up to {} positions",
               context, model.context_limit);
   }
-  return context > 0 ? context : std::min(kDefaultContext, model.context_limit);
+  return context > 0 ? context : default_contexts(model).most;
 }
 
 }  // namespace hearth

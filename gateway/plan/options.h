@@ -48,13 +48,16 @@ struct PlanOptions {
   // faster.
   std::optional<size_t> stream_from;
   KvType kv_type = KvType::kF16;
-  size_t context = 0;  // Tokens per sequence, or 0 for the default.
+  size_t context = 0;         // Tokens per sequence, or 0 for the most that comes cheaply,
+  size_t wanted_context = 0;  // which is then at least this, if the default can be that long.
   size_t sequences = 1;
   // Of a KV cache that they share, or 0 for what memory allows. If absent, each has a full context.
   std::optional<size_t> kv_tokens;
-  std::vector<double> cpu_shares;  // Of the cold neurons. If empty, by measured speed.
+  std::optional<size_t> checkpoints;  // For a model that needs them. By default, as RAM allows.
+  std::vector<double> cpu_shares;     // Of the cold neurons. If empty, by measured speed.
 
-  // Bad input if it is beyond a table of positions.
+  // The context, or the longest that the default may be. Bad input if it is beyond a table of
+  // positions.
   size_t context_for(const Model& model) const;
 };
 

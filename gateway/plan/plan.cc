@@ -8,64 +8,14 @@
 #include "common/base/size_text.h"
 #include "common/base/thread_pool.h"
 #include "common/kernels/layout.h"
-#include "common/memory/state_size.h"
 #include "common/model/damage.h"
+#include "gateway/plan/card_split.h"
+#include "gateway/plan/context.h"
 #include "gateway/plan/long_steps.h"
-#include "planner/expert_split.h"
 #include "planner/norm_ranking.h"
 
 namespace hearth {
 namespace {
-
-constexpr size_t kStepTokens = 512;
-
-// Of shared memory, for the inputs that a step observes.
-constexpr size_t kObservedBytes = size_t{128} << 20;
-
-EngineLimits choose_limits(const LoadOptions& options, const Model& model, uint64_t room_for_kv) {
-  EngineLimits limits{.vocabulary = model.vocabulary,
-                      .context = options.plan.context_for(model),
-                      .sequences = options.plan.sequences};
-  if (limits.context > model.context_limit) {
-    log::warn("the context of {} is beyond the {} that the model was trained for", limits.context,
-              model.context_limit);
-  }
-  if (options.plan.kv_tokens == 0U) {
-    limits.kv_tokens = std::clamp<size_t>(room_for_kv / kv_token_bytes(model, options.plan.kv_type),
-                                          limits.context, limits.kv_pages() * kPageTokens);
-  } else if (options.plan.kv_tokens) {
-    limits.kv_tokens = *options.plan.kv_tokens;
-    if (limits.kv_tokens < limits.context) {
-      bad_input("--kv-tokens is {}, which is less than the context of {}; raise it or lower --ctx",
-                limits.kv_tokens, limits.context);
-    }
-  }
-  limits.step_tokens = std::min(kStepTokens, limits.sequences * limits.context);
-  if (options.instruments.observe) {
-    const size_t token_bytes = model.layers.size() * model.width * sizeof(float);
-    limits.step_tokens =
-        std::min(limits.step_tokens, std::max(limits.logit_rows, kObservedBytes / token_bytes));
-  }
-  return limits;
-}
-
-DeviceSplit split_for_card(const Plan& plan, const SplitPlanner& planner, Hardware& hardware,
-                           size_t budget) {
-  if (plan.options.plan.hot_fraction)
-    return planner.with_fraction(budget, *plan.options.plan.hot_fraction);
-  // The CPU could still take a little off the GPU, but not enough to pay for slower prompts.
-  if (std::optional<DeviceSplit> whole = planner.whole(budget)) return *std::move(whole);
-  if (!hardware.cpu_speed) hardware.cpu_speed = measure_cpu_side(plan.model, plan.options.launch);
-  const Speeds speeds{.cpu = *hardware.cpu_speed,
-                      .gpu = hardware.card.value_or(Card::of(find_card(kTypicalCard))).speed};
-  return planner.fastest(budget, memory_limits().total, speeds,
-                         !plan.options.launch.names_cpu_workers());
-}
-
-DeviceSplit split_for_card(const Plan& plan, const ExpertPlanner& planner, Hardware& /*hardware*/,
-                           size_t budget) {
-  return planner.within(budget, plan.options.plan.hot_fraction);
-}
 
 template <typename Planner>
 DeviceSplit choose_split(const Plan& plan, const Planner& planner, Hardware& hardware,
@@ -124,11 +74,8 @@ std::unique_ptr<SplitPlanner> draft_plan(Plan& plan, Hardware hardware) {
     log::warn("--vram-budget is {}, but the {} can spare only {}",
               size_text(*options.plan.vram_budget), hardware.card->name, size_text(*budget));
   }
-  // By default, the KV cache takes one context, or up to half of what the weights leave.
-  const uint64_t room = hardware.card ? *budget : memory_limits().available;
-  plan.limits =
-      choose_limits(options, plan.model, (room - std::min(room, plan.model.loaded_bytes())) / 2);
-  const size_t usual_step = plan.own_step_tokens = plan.limits.step_tokens;
+  choose_limits(plan, hardware, budget);
+  const size_t usual_step = plan.own_step_tokens;
   std::unique_ptr<SplitPlanner> planner = split_model(plan, hardware, budget);
   const bool needs_head = plan.model.has_experts() && plan.split.head_on_gpu;
   if (plan.uses_cuda() && plan_long_steps(plan, hardware, *budget))
@@ -140,6 +87,7 @@ std::unique_ptr<SplitPlanner> draft_plan(Plan& plan, Hardware hardware) {
     planner = split_model(plan, hardware, budget);
   }
   if (plan.uses_cuda() && hardware.card) plan.card = *hardware.card;
+  plan.limits.checkpoints = count_checkpoints(plan);
   return planner;
 }
 
@@ -186,13 +134,11 @@ Placement place_neurons(const Plan& plan, const SplitPlanner& planner) {
 
 void check_fits_in_ram(const Plan& plan, const MemoryLimits& memory) {
   const uint64_t weights = plan.model.loaded_bytes();
-  const uint64_t kv =
-      plan.limits.kv_pages() * kPageTokens * kv_token_bytes(plan.model, plan.options.plan.kv_type);
   if (plan.ram_bytes <= memory.total) return;
   bad_input(
       "the model needs {} for weights and {} for its KV cache, but RAM is limited to {}{}; use "
       "a smaller file, --quant or a lower --ctx",
-      size_text(weights), size_text(kv), size_text(memory.total),
+      size_text(weights), size_text(plan.state_bytes()), size_text(memory.total),
       plan.uses_cuda() ? " and VRAM holds " + size_text(plan.split.gpu_weight_bytes) : "");
 }
 
@@ -204,7 +150,7 @@ LinkShape shape_link(const Plan& plan) {
       .max_slices = plan.limits.sequences,
       .max_tokens = plan.limits.step_tokens,
       .cold_tokens = plan.model.has_experts() ? plan.limits.step_tokens
-                                              : std::min(kStepTokens, plan.limits.step_tokens),
+                                              : std::min(kUsualStepTokens, plan.limits.step_tokens),
       .max_outputs = plan.limits.logit_rows,
       .kv_pages = plan.limits.kv_pages(),
       .pieces = plan.pieces.size() + (plan.split.piece_bytes > 0 ? plan.experts.cached : 0),
@@ -272,7 +218,13 @@ StepLimits Plan::step_limits(const Hardware& hardware) const {
   } else if (std::ranges::count(hardware.lend, true) > 0) {
     piece = piece_bytes(model);
   }
-  return {own_step_tokens, limits.logit_rows, limits.kv_pages(), piece, options.plan.kv_type};
+  return {own_step_tokens, limits.logit_rows, limits.kv_pages(),
+          piece,           state_format,      limits.sequences};
+}
+
+size_t Plan::state_bytes() const {
+  const auto [per_page, per_slot] = state_size(model, state_format);
+  return limits.kv_pages() * per_page + limits.sequences * per_slot;
 }
 
 std::string Plan::summary() const {
@@ -280,7 +232,8 @@ std::string Plan::summary() const {
                                 ? fmt::format("{}: {} of {} layers in {}", card.name, gpu_layers(),
                                               model.layers.size(), size_text(split.vram_bytes))
                                 : "host";
-  const std::string on_threads = fmt::format("{} thread{}", threads, threads > 1 ? "s" : "");
+  const std::string on_threads =
+      fmt::format("{} thread{}; a context of {}", threads, threads > 1 ? "s" : "", limits.context);
   if (model.has_experts()) {
     return fmt::format("{} hot experts of {} ({:.0f}%) on the GPU worker ({}); {} cache{}; {}",
                        split.expert_slots, all_experts(), 100 * hot_expert_share(), where,

@@ -16,6 +16,9 @@
 
 namespace hearth {
 
+// Of a step, unless VRAM allows more.
+inline constexpr size_t kUsualStepTokens = 512;
+
 struct Card {
   std::string name;
   size_t free_bytes = 0;
@@ -43,6 +46,7 @@ struct Plan {
   size_t threads = 1;
   std::vector<double> cpu_shares;  // Of the cold neurons, for each CPU worker.
   EngineLimits limits;
+  StateFormat state_format;
   size_t own_step_tokens =
       0;  // That the GPU has buffers for; a longer step borrows experts' slots.
   // A prompt step of this many tokens has the cold weights uploaded, if any are lent.
@@ -77,6 +81,9 @@ struct Plan {
   ColdLoad cold_load(size_t worker) const;
 
   StepLimits step_limits(const Hardware& hardware) const;
+
+  // Of the KV cache and the state slots, wherever they are.
+  size_t state_bytes() const;
 
   // One line on what runs where.
   std::string summary() const;

@@ -46,9 +46,10 @@ def test_no_baseline_is_faster_when_little_fits():
 
 
 def test_a_model_that_fits_goes_to_the_gpu_whole():
-    whole = plan(*SEVEN_B, *CARD)
-    exactly = plan(*SEVEN_B, *CARD, "--vram-budget", f"{whole['vram_bytes']}B")
-    nearly = plan(*SEVEN_B, *CARD, "--vram-budget", f"{whole['vram_bytes'] - 1}B")
+    setting = (*SEVEN_B, *CARD, "-c", 4096)
+    whole = plan(*setting)
+    exactly = plan(*setting, "--vram-budget", f"{whole['vram_bytes']}B")
+    nearly = plan(*setting, "--vram-budget", f"{whole['vram_bytes'] - 1}B")
     assert whole["cold_neurons"] == exactly["cold_neurons"] == 0 < nearly["cold_neurons"]
 
 

@@ -1,0 +1,68 @@
+#include "gateway/plan/card_split.h"
+
+#include "common/base/resources.h"
+
+namespace hearth {
+namespace {
+
+Speeds speeds_of(const Plan& plan, Hardware& hardware) {
+  if (!hardware.cpu_speed) hardware.cpu_speed = measure_cpu_side(plan.model, plan.options.launch);
+  return {.cpu = *hardware.cpu_speed,
+          .gpu = hardware.card.value_or(Card::of(find_card(kTypicalCard))).speed};
+}
+
+bool has_cold(const Plan& plan, const DeviceSplit& split) {
+  return plan.model.has_experts() ? split.expert_slots < plan.all_experts()
+                                  : split.hot_neurons() < plan.model.neurons();
+}
+
+Prediction predict_split(const Plan& /*plan*/, const SplitPlanner& planner,
+                         const DeviceSplit& split, const Speeds& speeds) {
+  return planner.predict(split, speeds);
+}
+
+Prediction predict_split(const Plan& plan, const ExpertPlanner& planner, const DeviceSplit& split,
+                         const Speeds& speeds) {
+  const bool adaptive = plan.options.plan.expert_cache != ExpertCacheKind::kFixed;
+  return planner.predict(
+      split, speeds,
+      expected_hit_share({}, split.expert_slots, planner.cached_experts(split), adaptive));
+}
+
+template <typename Planner>
+SplitCost cost_with(const Plan& plan, const Planner& planner, Hardware& hardware,
+                    std::optional<size_t> budget) {
+  if (!hardware.card) return {planner.ram_bytes(planner.without_gpu(1))};
+  const DeviceSplit split = split_for_card(plan, planner, hardware, *budget);
+  const bool whole = split.first_gpu_layer == 0 && split.head_on_gpu && !has_cold(plan, split);
+  return {planner.ram_bytes(split), whole, split.vram_bytes == 0, split.first_gpu_layer == 0,
+          whole ? 0 : predict_split(plan, planner, split, speeds_of(plan, hardware)).seconds};
+}
+
+}  // namespace
+
+DeviceSplit split_for_card(const Plan& plan, const SplitPlanner& planner, Hardware& hardware,
+                           size_t budget) {
+  if (plan.options.plan.hot_fraction)
+    return planner.with_fraction(budget, *plan.options.plan.hot_fraction);
+  // The CPU could still take a little off the GPU, but not enough to pay for slower prompts.
+  if (std::optional<DeviceSplit> whole = planner.whole(budget)) return *std::move(whole);
+  return planner.fastest(budget, memory_limits().total, speeds_of(plan, hardware),
+                         !plan.options.launch.names_cpu_workers());
+}
+
+DeviceSplit split_for_card(const Plan& plan, const ExpertPlanner& planner, Hardware& /*hardware*/,
+                           size_t budget) {
+  return planner.within(budget, plan.options.plan.hot_fraction);
+}
+
+SplitCost split_cost(const Plan& plan, Hardware& hardware, std::optional<size_t> budget) {
+  const StepLimits limits = plan.step_limits(hardware);
+  if (plan.model.has_experts())
+    return cost_with(plan, ExpertPlanner(plan.model, limits), hardware, budget);
+  const ModelOptions& options = plan.options.model;
+  return cost_with(plan, SplitPlanner(plan.model, options.profile.get(), options.quality, limits),
+                   hardware, budget);
+}
+
+}  // namespace hearth
