@@ -84,6 +84,7 @@ class Cases {
 
   // From logits to sums, with two of three picks hot on average, and then a shared expert.
   std::vector<float> experts(WeightType type, size_t tokens) {
+    const bool as_gpt_oss = type == WeightType::kMXFP4;
     constexpr Routing kRouting{.experts = 6, .picks = 3};
     const size_t width = width_for(type);
     const size_t neurons = round_up(kGroup, info(type).block_weights);
@@ -91,8 +92,13 @@ class Cases {
     std::vector<ExpertPlace> places(kRouting.experts);
     std::vector<std::byte> blocks;
     for (ExpertPlace& place : std::span(places).subspan(2)) {
-      const FfnSpec spec{Activation::kSilu, tensor(type, neurons, width),
-                         tensor(type, neurons, width), tensor(type, width, neurons)};
+      FfnSpec spec{as_gpt_oss ? Activation::kClampedSilu : Activation::kSilu,
+                   tensor(type, neurons, width), tensor(type, neurons, width),
+                   tensor(type, width, neurons)};
+      if (as_gpt_oss) {
+        spec.gate_bias = tensor(WeightType::kF32, neurons, 1);
+        spec.up_bias = tensor(WeightType::kF32, neurons, 1);
+      }
       shape = Expert::shape_of(spec);
       place.start = blocks.size() / ExpertPlace::kUnit;
       blocks.resize(blocks.size() + shape.bytes());
@@ -118,8 +124,8 @@ class Cases {
     return get(device_, sums, tokens * width);
   }
 
-  // A prompt over two pages, and then the token that the result is for. With kHalves, in a window
-  // and with part of each head unpaired.
+  // A prompt over two pages, and then the token that the result is for. With kHalves, in a window,
+  // with sinks and with part of each head unpaired.
   std::vector<float> attention(RopePairs pairs, size_t last_tokens, KvType type, size_t width) {
     const AttentionShape shape{2, 1, width};
     std::byte* cache = device_.allocate_bytes(3 * kv_page_bytes(shape, type));
@@ -130,13 +136,43 @@ class Cases {
       std::vector<TokenPlace> places(tokens);
       for (TokenPlace& place : places) place = {position++, 0};
       out = device_.allocate<float>(tokens * shape.query_width());
-      device_.attend({shape, pairs, tokens, put(device_, places), pages,
-                      random(tokens * shape.head_width), random(tokens * shape.query_width(), 8),
-                      random(tokens * shape.kv_width()), random(tokens * shape.kv_width()), cache,
-                      out, pairs == RopePairs::kHalves ? 8U : 0U,
-                      pairs == RopePairs::kHalves ? 21U : 0U, 1, type});
+      device_.attend({shape,
+                      pairs,
+                      tokens,
+                      put(device_, places),
+                      pages,
+                      random(tokens * shape.head_width),
+                      random(tokens * shape.query_width(), 8),
+                      random(tokens * shape.kv_width()),
+                      random(tokens * shape.kv_width()),
+                      cache,
+                      out,
+                      pairs == RopePairs::kHalves ? 8U : 0U,
+                      pairs == RopePairs::kHalves ? 21U : 0U,
+                      1,
+                      type,
+                      {},
+                      pairs == RopePairs::kHalves ? random(shape.heads, 4) : nullptr});
     }
     return get(device_, out, last_tokens * shape.query_width());
+  }
+
+  // A prompt, and then the token that the result is for.
+  std::vector<float> delta_net(uint32_t width) {
+    const DeltaNetShape shape{1, 2, width, width, 4};
+    const DeltaNetOp::Weights weights{random(size_t{shape.taps} * shape.channels()),
+                                      put(device_, std::vector{-0.01F, -0.5F}), random(2),
+                                      random(width), 1e-6F};
+    float* states = random(shape.state_floats());
+    float* out = nullptr;
+    for (const StateRun run : {StateRun{0, 9, 0, 0}, StateRun{0, 1, 0, 1}}) {
+      const auto each = [&](size_t count) { return random(run.tokens * count); };
+      out = each(shape.values());
+      device_.run_delta_net({shape, weights, run.tokens, 1, put(device_, std::vector{run}),
+                             each(width), each(width), each(shape.values()), each(shape.values()),
+                             each(2), each(2), each(shape.channels()), states, out});
+    }
+    return get(device_, out, shape.values());
   }
 
  private:
@@ -175,7 +211,7 @@ constexpr double kOtherRounding = 2e-2;
 
 size_t check_arena_bytes(CheckDepth depth) {
   return total_vram(device_buffers(check_shape(depth), 0)) +
-         (size_t{depth == CheckDepth::kQuick ? 1U : 20U} << 20);
+         (size_t{depth == CheckDepth::kQuick ? 1U : 28U} << 20);
 }
 
 void compare_with_cpu(Device& device, CheckDepth depth, Report report) {
@@ -193,6 +229,7 @@ void compare_with_cpu(Device& device, CheckDepth depth, Report report) {
 
   compare("norm", 1e-5, &Cases::norm, 3, false);
   if (full) compare("norm with a bias", 1e-5, &Cases::norm, 3, true);
+  compare("delta net", 1e-4, &Cases::delta_net, full ? DeltaNetShape::kMaxHeadWidth : 32);
   for (const KvType type : {KvType::kF16, KvType::kQ8}) {
     const std::string name = type == KvType::kQ8 ? "8-bit attention" : "attention";
     // A key's code on the other side of a tie moves a score far more than an F16 there does.
@@ -215,7 +252,7 @@ void compare_with_cpu(Device& device, CheckDepth depth, Report report) {
       compare("FFN, " + what, limit, &Cases::ffn, type.type, tokens, Activation::kSilu,
               Selector::kAll);
       if (!full) break;
-      if (is_common(type.type))
+      if (is_common(type.type) || type.type == WeightType::kMXFP4)
         compare("experts, " + what, limit, &Cases::experts, type.type, tokens);
     }
     if (!full) continue;
