@@ -270,7 +270,7 @@ def test_a_wrong_worker_fails_and_is_told_why(proxy, fault, reasons):
 
 def test_a_dropped_neuron_shows_in_every_weight_type(proxy):
     report = json.loads(check(proxy(request=drop_a_neuron), only=["weights"]).stdout)
-    assert (report["passed"], report["failed"]) == (2, 18), details(report, "passed")
+    assert (report["passed"], report["failed"]) == (2, 24), details(report, "passed")
 
 
 def test_a_worker_that_takes_one_type_is_checked_on_that(proxy):

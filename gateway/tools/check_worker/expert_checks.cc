@@ -24,14 +24,19 @@ struct TestExperts {
 // Not all of a layer's, so that numbers and positions differ.
 TestExperts make_test_experts(const std::filesystem::path& folder, WeightType type,
                               WeightType down_type) {
+  const bool as_gpt_oss = type == WeightType::kMXFP4;
   std::vector<FfnSpec> all;
   for (uint32_t number = 0; number <= kHeldExperts; ++number) {
-    all.push_back(write_random_ffn(folder / fmt::format("expert-{}-{}", info(type).name, number),
-                                   {.type = type, .down_type = down_type}, kExpertWidth,
-                                   std::max<size_t>(96, info(down_type).block_weights),
-                                   1000 + number));
+    all.push_back(write_random_ffn(
+        folder / fmt::format("expert-{}-{}", info(type).name, number),
+        {.type = type,
+         .activation = as_gpt_oss ? Activation::kClampedSilu : Activation::kSilu,
+         .biased = as_gpt_oss,
+         .down_type = down_type},
+        kExpertWidth, std::max<size_t>(96, info(down_type).block_weights), 1000 + number));
   }
-  TestExperts layer{fmt::format("experts in {}", info(type).name),
+  TestExperts layer{fmt::format("experts in {}{}", info(type).name,
+                                as_gpt_oss ? ", clamped and with biases" : ""),
                     ColdLoad::Layer::of_experts(all, {0, 2, 3})};
   for (const FfnSpec& expert : layer.load.experts) {
     layer.references.emplace_back(ColdLoad::Layer{expert, layer.load.neurons},
@@ -229,7 +234,7 @@ class ExpertChecks {
     using enum WeightType;
     if (layers_.empty()) {
       for (const auto& [type, down_type] :
-           {std::pair(kF32, kF32), {kQ4_0, kQ4_0}, {kQ4_K, kQ6_K}}) {
+           {std::pair(kF32, kF32), {kQ4_0, kQ4_0}, {kQ4_K, kQ6_K}, {kMXFP4, kMXFP4}}) {
         layers_.push_back(make_test_experts(dense_.folder(), type, down_type));
       }
     }

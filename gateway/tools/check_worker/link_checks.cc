@@ -1,6 +1,7 @@
 // What a worker owes its link: fences, lending, exiting, and serving one gateway at a time.
 
 #include <algorithm>
+#include <bit>
 #include <thread>
 
 #include "common/kernels/weight_memory.h"
@@ -70,10 +71,10 @@ std::vector<uint32_t> group_bounds(std::span<const uint32_t> neurons) {
 void check_group_table(const DownMatrix& down, std::span<const uint32_t> neurons) {
   std::vector<uint32_t> table = group_bounds(neurons);
   for (uint32_t group = 0; down.has_sub_scales() && group < down.groups; ++group) {
-    const auto in_first_half =
-        std::count_if(neurons.begin() + table[group], neurons.begin() + table[group + 1],
-                      [](uint32_t neuron) { return neuron % kGroup < kGroup / 2; });
-    table.insert(table.end(), {group, static_cast<uint32_t>(in_first_half)});
+    uint32_t places = 0;
+    for (uint32_t i = table[group]; i < table[group + 1]; ++i) places |= 1U << neurons[i] % kGroup;
+    const uint32_t in_first_half = std::popcount(places & 0xFFFF);
+    table.insert(table.end(), {group, down.has_grid() ? places : in_first_half});
   }
   const auto [right, given] = std::mismatch(table.begin(), table.end(), down.group_starts);
   if (right != table.end()) {

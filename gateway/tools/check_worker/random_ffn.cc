@@ -61,12 +61,16 @@ FfnSpec write_random_ffn(const std::filesystem::path& path, const FfnRecipe& rec
     ffn.up = matrix(recipe.type, neurons, width, all_by_column);
     ffn.down = matrix(recipe.down_type.value_or(recipe.type), width, neurons,
                       recipe.by_column != FfnRecipe::ByColumn::kNone);
-    if (recipe.biased) {
+    if (recipe.biased && recipe.gated) {
+      ffn.gate_bias = file.add(WeightType::kF32, 1, neurons).as_column();
+      ffn.up_bias = file.add(WeightType::kF32, 1, neurons).as_column();
+    } else if (recipe.biased) {
       ffn.up_bias = file.add(is_float(recipe.type) ? recipe.type : WeightType::kF32, 1, neurons);
     }
   }
   const FileStamp stamp = File(path).stamp();
-  for (Tensor* tensor : {&ffn.gate, &ffn.up, &ffn.down, &ffn.up_bias}) tensor->stamp = stamp;
+  for (Tensor* tensor : {&ffn.gate, &ffn.up, &ffn.down, &ffn.up_bias, &ffn.gate_bias})
+    tensor->stamp = stamp;
   return ffn;
 }
 

@@ -15,7 +15,7 @@ struct FfnRecipe {
   WeightType type = WeightType::kF32;
   Activation activation = Activation::kSilu;
   bool gated = true;
-  bool biased = false;
+  bool biased = false;  // With a gate, it can only be an expert.
   bool up_leads = false;
   std::optional<WeightType> down_type;
   std::optional<WeightType> load_as;

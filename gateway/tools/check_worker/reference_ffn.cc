@@ -48,6 +48,8 @@ void subtract_row(double factor, std::span<const float> row, std::vector<double>
 double smooth_part(Activation::Curve curve, double x) {
   switch (curve) {
     case Activation::kSilu: return x / (1 + std::exp(-x));
+    case Activation::kClampedSilu:
+      return std::min(x, 7.0) / (1 + std::exp(-1.702 * std::min(x, 7.0)));
     case Activation::kGelu: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
     case Activation::kGeluTanh:
       return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
@@ -83,7 +85,10 @@ ReferenceFfn::ReferenceFfn(const ColdLoad::Layer& layer, Reading reading)
       gate_(read_rows(layer.ffn.gate, layer.neurons, reading)),
       up_(read_rows(layer.ffn.up, layer.neurons, reading)),
       down_(read_rows(layer.ffn.down.transposed(), layer.neurons, reading)),
-      bias_(read_rows(layer.ffn.up_bias.transposed(), layer.neurons, reading)) {}
+      bias_(read_rows(gated_ ? layer.ffn.gate_bias : layer.ffn.up_bias.transposed(), layer.neurons,
+                      reading)
+                .weights),
+      up_bias_(read_rows(gated_ ? layer.ffn.up_bias : Tensor(), layer.neurons, reading).weights) {}
 
 ReferenceFfn::Matrix ReferenceFfn::read_rows(Tensor tensor, std::span<const uint32_t> neurons,
                                              Reading reading) {
@@ -110,7 +115,9 @@ ReferenceFfn::Outcome ReferenceFfn::outcome(const AnsweredToken& token,
                                             const Activation& activation, size_t position,
                                             double gate, double up) const {
   const double activated = smooth_part(activation.curve, gate);
-  const double value = activated * up;
+  const double value =
+      activated *
+      (activation.curve == Activation::kClampedSilu ? std::clamp(up, -7.0, 7.0) + 1 : up);
   const bool silent =
       (activation.is_relu() && gate < activation.threshold) || (activation.on_both && up < 0);
   if (silent || token.selection.kind != Selection::Kind::kThreshold) return {value, !silent};
@@ -134,9 +141,11 @@ std::vector<ReferenceFfn::Neuron> ReferenceFfn::evaluate(const AnsweredToken& to
   std::vector<Neuron> neurons(listed ? token.selection.neurons.size() : up_.norms.size());
   for (size_t i = 0; i < neurons.size(); ++i) {
     const size_t position = listed ? token.selection.neurons[i] : i;
-    const double gate = dot_product(activated.row(position), x) +
-                        (bias_.weights.empty() ? 0 : bias_.weights[position]);
-    const double up = gated_ ? dot_product(up_.row(position), x) : 1;
+    const double gate =
+        dot_product(activated.row(position), x) + (bias_.empty() ? 0 : bias_[position]);
+    const double up =
+        gated_ ? dot_product(up_.row(position), x) + (up_bias_.empty() ? 0 : up_bias_[position])
+               : 1;
     const Outcome exact = outcome(token, activation, position, gate, up);
     Neuron& neuron = neurons[i] = {position, exact.value, exact.counts};
     for (const double gate_shift : {-reach(activated, position), reach(activated, position)}) {

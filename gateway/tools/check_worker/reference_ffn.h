@@ -87,7 +87,9 @@ class ReferenceFfn {
   Activation activation_;
   Thresholding thresholding_;
   bool gated_;
-  Matrix gate_, up_, down_, bias_;
+  Matrix gate_, up_, down_;
+  std::vector<float> bias_,
+      up_bias_;  // Before the activation, and in an expert, of the other factor.
 };
 
 }  // namespace hearth::check

@@ -55,6 +55,7 @@ void examine_kernels(Exam& exam) {
   for (int i = 0; i < 4; ++i) {
     exam.ask(exam.trial().add(kAll));
     exam.ask(exam.trial().add_share(0.2));
+    exam.ask(exam.trial().add_share(16.0 / exam.layer().size()));
   }
   exam.ask(exam.trial().add(kAll, 9));
 }
