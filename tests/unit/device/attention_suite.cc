@@ -17,6 +17,10 @@ struct AttentionKind {
   size_t window = 0;
   float score_factor = 1;
   KvType type = KvType::kF16;
+  bool has_extras = false;  // Sinks, gates, and queries that grow.
+
+  QueryGrowth growth() const { return {has_extras ? 0.3F : 0, 16}; }
+  static float sink(size_t head) { return 4 - static_cast<float>(head); }
 };
 
 // Rounds as the cache does, with a scale for each `group` components. False if a code is so near a
@@ -91,7 +95,8 @@ struct AttentionInputs : AttentionKind {
       const float* query = &queries[(position * shape.heads + head) * width];
       std::vector<double> sums(width);
       std::vector<double> sizes(width);
-      double total = 0;
+      const double growth = 1 + this->growth().rate * std::log1p(position / 16);
+      double total = has_extras ? std::exp(sink(head)) : 0;
       for (size_t seen = 0; seen <= position; ++seen) {
         if (window > 0 && position - seen >= window) continue;
         const size_t at = seen * shape.kv_width() + kv_offset;
@@ -99,7 +104,7 @@ struct AttentionInputs : AttentionKind {
         for (size_t i = 0; i < width; ++i) {
           score += rotated(query, position, i) * cached_keys[at + i];
         }
-        const double weight = std::exp(score * score_factor / std::sqrt(width));
+        const double weight = std::exp(score * growth * score_factor / std::sqrt(width));
         total += weight;
         for (size_t i = 0; i < width; ++i) {
           sums[i] += weight * cached_values[at + i];
@@ -107,7 +112,8 @@ struct AttentionInputs : AttentionKind {
         }
       }
       for (size_t i = 0; i < width; ++i) {
-        expected.values.push_back(sums[i] / total);
+        // The queries serve as the gates too.
+        expected.values.push_back(sums[i] / total / (has_extras ? 1 + std::exp(-query[i]) : 1));
         // A key that lands on the other side of an F16 tie moves a score by 8 / 2^11 / sqrt(width).
         expected.tolerances.push_back(sizes[i] / total * 8 / 2048 / std::sqrt(width));
       }
@@ -136,10 +142,13 @@ struct AttentionBatch {
   std::vector<float> run(Device& device, const AttentionKind& kind,
                          const std::vector<uint32_t>& pages, std::byte* cache) const {
     auto* out = device.allocate<float>(queries.size());
+    std::vector<float> sinks(kind.shape.heads);
+    for (size_t head = 0; head < sinks.size(); ++head) sinks[head] = AttentionKind::sink(head);
     device.attend({kind.shape, kind.pairs, places.size(), put(device, places), put(device, pages),
                    put(device, rotations), put(device, queries), put(device, keys),
                    put(device, values), cache, out, kind.unpaired, kind.window, kind.score_factor,
-                   kind.type});
+                   kind.type, kind.growth(), kind.has_extras ? put(device, sinks) : nullptr,
+                   kind.has_extras ? put(device, queries) : nullptr});
     return get(device, out, queries.size());
   }
 
@@ -156,6 +165,8 @@ TEST_P(Operations, AttendsWithinEachSequenceOverScatteredPages) {
         {{{1, 1, 256}, RopePairs::kAdjacent}, 41},
         {{{2, 1, 16}, RopePairs::kAdjacent}, 700},
         {{{3, 1, 16}, RopePairs::kHalves, 4, 37, 0.6F}, 260},
+        {{{2, 1, 512}, RopePairs::kHalves}, 36},
+        {{{4, 2, 16}, RopePairs::kHalves, 0, 0, 1, KvType::kF16, true}, 300},
         {{{40, 40, 8}, RopePairs::kHalves, 0, 5}, 100},
         {{{6, 2, 48}, RopePairs::kAdjacent, 0, 0, 1, KvType::kQ8}, 70},
         {{{2, 2, 20}, RopePairs::kHalves, 0, 0, 1, KvType::kQ8}, 65},

@@ -17,7 +17,7 @@ inline std::vector<DeviceCase> cuda_cases(const std::string& name) {
       return cuda::open_device(
           {.arena_bytes = size_t{96} << 20,
            // So few neurons keep the scratch small, which makes operations cut up their work.
-           .work = {.tokens = 64, .width = 2304, .neurons = 32, .head_width = 256},
+           .work = {.tokens = 64, .width = 2304, .neurons = 32, .head_width = 512},
            .borrow_slot_bytes = kLoanBytes,
            .graphs = fast,
            .cublas = fast,

@@ -37,11 +37,15 @@ inline Request greedy(Tokens prompt, std::optional<size_t> max_tokens) {
   return {std::move(prompt), max_tokens, {.temperature = 0}};
 }
 
-// A model whose next token depends on all that it finds in the sequence's pages.
+// A model whose next token depends on all that it finds in the sequence's pages. With has_state,
+// its slot must also hold what those amount to.
 class FakeRunner final : public StepRunner {
  public:
   explicit FakeRunner(const EngineLimits& limits = kLimits)
-      : limits_(limits), cache_(limits.kv_pages() * kPageTokens) {}
+      : limits_(limits),
+        cache_(limits.kv_pages() * kPageTokens),
+        slots_(limits.sequences),
+        checkpoints_(limits.checkpoints) {}
 
   StepResult run(const Step& step) override {
     logits_.clear();
@@ -55,7 +59,13 @@ class FakeRunner final : public StepRunner {
       tokens += slice.tokens.size();
       pages += slice.pages.size();
     }
+    for (const Slice& slice : step.slices) {
+      if (slice.restore) slots_.at(slice.slot) = checkpoints_.at(*slice.restore);
+    }
     for (const Slice& slice : step.slices) add_logits(slice);
+    for (const Slice& slice : step.slices) {
+      if (slice.save) checkpoints_.at(*slice.save) = slots_.at(slice.slot);
+    }
     EXPECT_LE(tokens, limits_.step_tokens);
     EXPECT_LE(pages, limits_.kv_pages());
     EXPECT_LE(step.slices.size(), limits_.sequences);
@@ -79,7 +89,11 @@ class FakeRunner final : public StepRunner {
     const size_t end = slice.first_position + slice.tokens.size();
     int32_t state = 1;
     for (size_t i = 0; i < end; ++i) {
-      state = next_state(state, slot(slice, i).first, slot(slice, i).second);
+      if (limits_.has_state && i > 0 && i == slice.first_position) {
+        EXPECT_EQ(slots_.at(slice.slot), state);
+      }
+      slots_.at(slice.slot) = state =
+          next_state(state, slot(slice, i).first, slot(slice, i).second);
       if (i + slice.outputs < end) continue;
       logits_.resize(logits_.size() + limits_.vocabulary);
       logits_[logits_.size() - limits_.vocabulary + state % 97] = first == kGivesNan ? NAN : 1;
@@ -88,6 +102,7 @@ class FakeRunner final : public StepRunner {
 
   EngineLimits limits_;
   std::vector<std::pair<int32_t, bool>> cache_;
+  std::vector<int32_t> slots_, checkpoints_;
   std::vector<float> logits_;
 };
 

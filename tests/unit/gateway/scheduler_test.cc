@@ -38,9 +38,10 @@ struct Rig {
   }
 
   // Runs it alone, checks its answer, and returns how much of the prompt was reused.
-  size_t reused_by(const Tokens& prompt, uint64_t scope = 0) {
+  size_t reused_by(const Tokens& prompt, uint64_t scope = 0, size_t system_tokens = 0) {
     Request request = greedy(prompt, 5);
     request.prefix_scope = scope;
+    request.system_tokens = system_tokens;
     const auto generation = add(std::move(request));
     computed = 0;
     finish();
@@ -154,6 +155,58 @@ TEST(PrefixReuse, StopsAtAScopeAFailureOrThePolicy) {
   EXPECT_EQ(plain.reused_by(counting(40)), 0);
 }
 
+Rig with_state(size_t checkpoints) {
+  return Rig({.reuses_prefixes = true}, {.vocabulary = 101,
+                                         .context = 5000,
+                                         .sequences = 2,
+                                         .step_tokens = 500,
+                                         .kv_tokens = 20000,
+                                         .has_state = true,
+                                         .checkpoints = checkpoints});
+}
+
+TEST(Checkpoints, StandNearAPromptsEndAfterItsSystemMessageAndWherePromptsPart) {
+  Rig rig = with_state(8);
+  const auto branch = [](size_t shared, int32_t rest) {
+    return joined(Tokens(shared, 1), Tokens(200, rest));
+  };
+  EXPECT_EQ(rig.reused_by(Tokens(490, 1), 0, 100), 0);
+  EXPECT_EQ(rig.reused_by(branch(475, 2)), 448);
+  EXPECT_EQ(rig.reused_by(branch(300, 3)), 96);
+  EXPECT_EQ(rig.reused_by(branch(300, 4)), 288);
+  EXPECT_EQ(rig.reused_by(branch(90, 5)), 0);
+  EXPECT_EQ(rig.reused_by(branch(300, 4), 1), 0);
+}
+
+TEST(Checkpoints, StandAtIntervalsInALongPrompt) {
+  Rig rig = with_state(8);
+  rig.reused_by(Tokens(4900, 1));
+  EXPECT_GE(rig.reused_by(joined(Tokens(4000, 1), {2})), Checkpoints::kInterval);
+}
+
+TEST(Checkpoints, ManyShortTurnsLeaveTheOneAfterALongSystemMessage) {
+  Rig rig = with_state(3);
+  Tokens chat(1100, 1);
+  for (int turn = 0; turn < 30; ++turn) {
+    EXPECT_GE(rig.reused_by(chat = joined(chat, Tokens(50, 2)), 0, 1024),
+              turn > 0 ? chat.size() - 50 - 48 : 0);
+  }
+  EXPECT_EQ(rig.reused_by(joined(Tokens(1030, 1), {3})), 1024);
+}
+
+TEST(Checkpoints, QuestionsThatShareASystemMessageReadItOnce) {
+  Rig rig = with_state(3);
+  const auto question = [](int32_t word) { return joined(Tokens(320, 1), Tokens(70, word)); };
+  for (const int32_t word : {2, 3}) {
+    Request request = greedy(question(word), 1);
+    request.system_tokens = 320;
+    rig.add(std::move(request));
+  }
+  rig.finish();
+  EXPECT_EQ(rig.computed, 320 + 2 * 70);
+  for (int32_t word = 4; word < 20; ++word) EXPECT_EQ(rig.reused_by(question(word), 0, 320), 320);
+}
+
 TEST(Fairness, ClientsTakeTurns) {
   Rig rig({}, {kLimits.vocabulary, kLimits.context, 1, 16});
   std::string order;
@@ -234,11 +287,12 @@ void check_answer(const RandomCall& call) {
 
 TEST(Scheduling, RandomLoadsOnASmallCacheGetTheAnswersThatTheyWouldAlone) {
   Scheduler::State totals;
-  for (uint64_t seed = 0; seed < 100; ++seed) {
+  for (uint64_t seed = 0; seed < 200; ++seed) {
     Random random(seed);
     Rig rig(
         {.reuses_prefixes = seed % 4 > 0, .prompt_tokens_beside_decoding = 1 + random.next() % 60},
-        {101, 200, 1 + random.next() % 8, 8 + random.next() % 90, 200 + random.next() % 400});
+        {101, 200, 1 + random.next() % 8, 8 + random.next() % 90, 200 + random.next() % 400, 32,
+         seed >= 100, seed % 5});
     std::vector<RandomCall> calls;
     while (calls.size() < 40) {
       calls.push_back(add_random_call(rig, random));

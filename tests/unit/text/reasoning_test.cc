@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "gateway/chat/channels.h"
 #include "gateway/chat/text_model.h"
 
 namespace hearth {
@@ -30,6 +31,38 @@ TEST(Reasoning, IsTheSameHoweverTheTextIsCut) {
       EXPECT_EQ(all.reasoning, each.reasoning) << each.answer << ", " << size;
       EXPECT_EQ(all.text, each.text) << each.answer << ", " << size;
     }
+  }
+}
+
+TEST(Channels, AnalysisIsReasoningAndTheRestIsText) {
+  struct Case {
+    std::vector<std::string> tokens;
+    std::string reasoning, text;
+  };
+  const Tokenizer tokenizer = make_bytewise_text_model().tokenizer;
+  for (const Case& each : std::vector<Case>{
+           {{"<|channel|>", "ana", "lysis", "<|message|>", "so", "<|end|>", "<|start|>",
+             "assistant", "<|channel|>", "final", "<|message|>", "y", "es"},
+            "so",
+            "yes"},
+           {{"<|channel|>", "commentary", "<|message|>", "a", "<|end|>", "<|start|>", "assistant",
+             "<|channel|>", "final", "<|constrain|>", "json", "<|message|>", "b"},
+            "",
+            "a\n\nb"},
+           {{"<|channel|>", "fin"}, "", ""},
+           {{"no ", "header"}, "", "no header"}}) {
+    ChannelSplitter splitter(tokenizer, {});
+    AnswerParts all;
+    for (const std::string& token : each.tokens) {
+      if (token.starts_with("<|")) {
+        splitter.push_marker(token);
+      } else {
+        all += splitter.push(token);
+      }
+    }
+    all += splitter.finish();
+    EXPECT_EQ(all.reasoning, each.reasoning);
+    EXPECT_EQ(all.text, each.text);
   }
 }
 
