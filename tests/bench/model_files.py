@@ -1,20 +1,29 @@
 """The models that are measured. Each file is made in the work folder when it is first wanted."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import gguf
+from gguf import GGMLQuantizationType as Kind
 from huggingface_hub import snapshot_download
 
 from engines import ROOT, Hearth, run
 from peer import Peer
-from random_gguf import Q4_0, Q4_K_M, RELU, MixtureShape, Recipe, Shape, ensure_model
+from random_gguf import Q4_0, Q4_K_M, RELU, MixtureShape, Recipe, Shape, ensure_model, one_type
+from recent_shapes import GPT_OSS_20B, QWEN_27B, QWEN_35B, RecentShape, ensure_recent_model
 from work_folder import ensure
 
 TYPES = ("Q8_0", "Q5_K_M", "Q4_K_M", "Q3_K_M")
 PROFILED_TYPE = "Q4_K_M"
 GELU = Path("openai-community/gpt2")
+GRID_TYPES = (Kind.IQ3_S, Kind.IQ3_XXS, Kind.IQ2_S, Kind.IQ2_XS, Kind.IQ2_XXS)
+# With as many layers as let 24 GiB hold the file in the page cache beside an engine's copy.
+RECENT = {
+    "35b": replace(QWEN_35B, layers=16),
+    "27b": replace(QWEN_27B, layers=32),
+    "oss": replace(GPT_OSS_20B, layers=18),
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class Models:
     # Half of the layers, so that 24 GiB hold the file in the page cache beside an engine's copy.
     mixture: MixtureShape = MixtureShape(layers=24)  # noqa: RUF009 (it is frozen)
     real_mixture: str = "ibm-granite/granite-3.1-1b-a400m-instruct"
+    recent: dict[str, RecentShape] = field(default_factory=RECENT.copy)
 
 
 def short_name(model: str) -> str:
@@ -54,6 +64,13 @@ class ModelFiles:
         if real:
             return self.quantized(self.models.real_mixture, "Q4_K_M")
         return ensure_model(self.folder, self.models.mixture, Q4_K_M)
+
+    def recent(self, name: str) -> Path:
+        return ensure_recent_model(self.folder, self.models.recent[name])
+
+    def of_one_type(self, kind: Kind) -> Path:
+        shape = replace(self.models.shape, layers=4, vocabulary=1000)
+        return ensure_model(self.folder, shape, one_type(kind))
 
     def halves(self, name: str) -> Path:
         def convert(path: Path) -> None:
@@ -100,6 +117,10 @@ class ModelFiles:
             self.random(recipe)
         for real in (False, True):
             self.mixture(real)
+        for name in self.models.recent:
+            self.recent(name)
+        for weights in GRID_TYPES:
+            self.of_one_type(weights)
         for kind in TYPES:
             self.large(kind)
         for model in (self.large(), self.default(), self.relu(), GELU):

@@ -9,18 +9,20 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import expert_runs
 import limit_runs
 import plot
 import quality_runs
+import recent_runs
 import report
 import speed_runs
 import tables
 from engines import ROOT, BenchError, Hearth, Json, run
 from machine import describe_hardware
-from model_files import ModelFiles, Models
+from model_files import RECENT, ModelFiles, Models
 from peer import PROGRAMS, Peer
 from random_gguf import MixtureShape, Shape, ensure_model
 from session import Session, Sizes
@@ -46,6 +48,7 @@ EXPERIMENTS: dict[str, Callable[[Session], Json]] = {
     "sparse-default": speed_runs.sparse_default,
     "serving": limit_runs.served,
     **expert_runs.EXPERIMENTS,
+    **recent_runs.EXPERIMENTS,
     "memory": limit_runs.memory,  # It evicts the file that the others share.
     "divergence": quality_runs.divergence,
     "quality": quality_runs.quality,
@@ -54,6 +57,7 @@ EXPERIMENTS: dict[str, Callable[[Session], Json]] = {
 TRIAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TRIAL_SHAPE = Shape(layers=16, width=1024, neurons=2816, heads=8, vocabulary=1000)
 TRIAL_MIXTURE = MixtureShape(layers=2, vocabulary=1000, experts=16)
+TRIAL_RECENT = {name: replace(shape, layers=4, vocabulary=1000) for name, shape in RECENT.items()}
 TRIAL_SIZES = Sizes(rounds=1, decode=4, prompt=64, depth=128, windows=1, soak_requests=200)
 
 
@@ -64,7 +68,7 @@ def parse_arguments() -> argparse.Namespace:
     binaries = Path(os.environ.get("HEARTH_BIN", ROOT / "build/bin"))
     add = parser.add_argument
     add("llama_cpp", type=Path, help="its source, built in build/ there")
-    add("folder", type=Path, help="for the models, about 35 GB, and the results")
+    add("folder", type=Path, help="for the models, about 65 GB, and the results")
     add(
         "--only",
         nargs="*",
@@ -103,7 +107,14 @@ def open_session(arguments: argparse.Namespace) -> Session:
     if arguments.trial:
         folder, sizes = folder / "trial", TRIAL_SIZES
         models = Models(
-            TRIAL_SHAPE, TRIAL_MODEL, TRIAL_MODEL, arguments.relu_model, 256, 1, TRIAL_MIXTURE
+            TRIAL_SHAPE,
+            TRIAL_MODEL,
+            TRIAL_MODEL,
+            arguments.relu_model,
+            256,
+            1,
+            TRIAL_MIXTURE,
+            recent=TRIAL_RECENT,
         )
     os.environ["HEARTH_CACHE"] = str(folder / "cache")  # The user's profiles must not count.
     files = ModelFiles(folder, models, hearth, peer)

@@ -88,10 +88,15 @@ def q4_0_matrices(shape: Shape) -> Iterator[Matrix]:
     yield Matrix("output", shape.vocabulary, width, keep)
 
 
+def finer_layers(layers: int) -> list[int]:
+    """Those in which Q4_K_M has Q6_K for some matrices."""
+    first, last = layers // 8, 7 * layers // 8
+    return [i for i in range(layers) if not first <= i < last or (i - first) % 3 == 2]
+
+
 def q4_k_m_matrices(shape: Shape) -> Iterator[Matrix]:
     """The types that llama-quantize chooses for Q4_K_M."""
-    first, last = shape.layers // 8, 7 * shape.layers // 8
-    layers = [i for i in range(shape.layers) if not first <= i < last or (i - first) % 3 == 2]
+    layers = finer_layers(shape.layers)
     finer = {"output"} | {f"blk.{i}.{name}" for i in layers for name in ("attn_v", "ffn_down")}
     for matrix in q4_0_matrices(shape):
         yield replace(matrix, kind=Kind.Q6_K if matrix.name in finer else Kind.Q4_K)
@@ -128,6 +133,13 @@ Q4_K_M = Recipe("q4_k_m.gguf", q4_k_m_matrices, gguf.LlamaFileType.MOSTLY_Q4_K_M
 RELU = Recipe("q4_0.powerinfer.gguf", relu_matrices, magic=b"PWRI")
 
 
+def one_type(kind: Kind) -> Recipe:
+    def matrices(shape: Shape) -> Iterator[Matrix]:
+        return (replace(matrix, kind=kind) for matrix in q4_0_matrices(shape))
+
+    return Recipe(f"{kind.name.lower()}.gguf", matrices, gguf.LlamaFileType[f"MOSTLY_{kind.name}"])
+
+
 def norm_widths(shape: Shape) -> dict[str, int]:
     kinds = {"attn": shape.width, "ffn": shape.width}
     if isinstance(shape, MixtureShape):
@@ -154,6 +166,11 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     writer.add_eos_token_id(2)
 
 
+def add_matrix_info(writer: gguf.GGUFWriter, matrix: Matrix) -> None:
+    name, size = f"{matrix.name}.weight", matrix.rows * matrix.row_bytes
+    writer.add_tensor_info(name, matrix.byte_shape, np.dtype(np.uint8), size, matrix.kind)
+
+
 def add_header(writer: gguf.GGUFWriter, shape: Shape, matrices: list[Matrix]) -> None:
     writer.add_name("random weights")
     writer.add_block_count(shape.layers)
@@ -175,13 +192,7 @@ def add_header(writer: gguf.GGUFWriter, shape: Shape, matrices: list[Matrix]) ->
     for name, width in norm_widths(shape).items():
         writer.add_tensor_info(f"{name}.weight", [width], np.dtype("<f4"), 4 * width)
     for matrix in matrices:
-        writer.add_tensor_info(
-            f"{matrix.name}.weight",
-            matrix.byte_shape,
-            np.dtype(np.uint8),
-            matrix.rows * matrix.row_bytes,
-            matrix.kind,
-        )
+        add_matrix_info(writer, matrix)
 
 
 def write_model(path: Path, shape: Shape, recipe: Recipe) -> None:

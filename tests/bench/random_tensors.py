@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 
-# Where a block has its F16 scale. Q4_K's is followed by the scale of its minimums.
-SCALE_AT = {Kind.Q4_0: 0, Kind.Q4_K: 0, Kind.Q6_K: 208}
+# Where a block has its F16 scale, if not first. Q4_K's is followed by the scale of its minimums.
+SCALE_AT = {Kind.Q6_K: 208}
 Q4_K_MEAN_CODE = 7.5
 
 
@@ -41,6 +41,9 @@ class Matrix:
 def scaled_blocks(kind: Kind, lean: float, scale: float, count: int, seed: int) -> Bytes:
     random = np.random.default_rng(seed)
     blocks = random.integers(0, 256, (count, gguf.GGML_QUANT_SIZES[kind][1]), dtype=np.uint8)
+    if kind == Kind.MXFP4:
+        blocks[:, 0] = 127 + round(np.log2(scale))
+        return blocks
     if lean:
         blocks &= 0xEE  # Even codes have a mean of -1, to which the scales give a sign.
     # Scales of both signs, as in real files, cancel the codes' mean.
@@ -49,7 +52,8 @@ def scaled_blocks(kind: Kind, lean: float, scale: float, count: int, seed: int) 
     if kind == Kind.Q4_K:
         scales = scales * [1, Q4_K_MEAN_CODE]
     halves = scales.astype("<f2").view(np.uint8)
-    blocks[:, SCALE_AT[kind] : SCALE_AT[kind] + halves.shape[1]] = halves
+    start = SCALE_AT.get(kind, 0)
+    blocks[:, start : start + halves.shape[1]] = halves
     return blocks
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from statistics import median
 
 import expert_runs
+import recent_runs
 import speed_tables
 from report import Target, mib, ratios, spread, table, target_table, verdict
 from speed_tables import RANDOM, Results, figures, speed_ratios
@@ -128,6 +129,7 @@ SECTIONS = {
     "setup": setup,
     "against-llama-cpp": speed_tables.against_peer,
     "experts": expert_runs.section,
+    "recent": recent_runs.section,
     "speed-and-kl": speed_and_kl,
     "sparse-quality": sparse_quality,
     "sparse-speed": speed_tables.sparse_speed,
