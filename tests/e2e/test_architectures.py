@@ -120,6 +120,10 @@ FAULTS = {
         "attention_output_norm",
         "ffn_output_norm",
     ],
+    "gemma4": [{"window": WINDOW + 1}, {"rope_scaling": None}, {"logit_cap": None}, "layer_scalar"],
+    "qwen35": [{"rotary_share": 1.0}, "q_norm"],
+    "mistral3": [{"query_growth": 0}],
+    "smollm3": [{"unrotated_every": None}],
     "granite": [{key: 1.0} for key in ("embedding_scale", "branch_scale", "logit_divisor")]
     + [{"query_scalar": None}],
     "gemma3-scalar": [{"query_scalar": None}, {"global_layers": (5,)}],

@@ -32,6 +32,7 @@ def test_gemma_writes_html(form, tmp_path):
     [
         ("<|im_start|>", "<|im_end|>"),
         ("<start_of_turn>", "<end_of_turn>"),
+        ("<|turn>", "<turn|>"),
         ("<｜User｜>", "<|EOT|>"),  # noqa: RUF001
         ("[|user|]", "[|endofturn|]"),
     ],

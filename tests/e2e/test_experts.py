@@ -5,21 +5,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from support.architectures import GLM, MIXTURES, MIXTURES_IN_GGUF, QWEN3_MOE
+from support.architectures import GLM, GPT_OSS, MIXTURES, MIXTURES_IN_GGUF, QWEN3_MOE
 from support.example_workers import start_attached, worker_command
-from support.experts import Experts
+from support.experts import PARTS, Experts
 from support.forward_pass import reference_logits
 from support.gguf_file import write_gguf
 from support.logits import (
     FLOAT_KL_BOUND,
+    LONG_THEN_SHORT_ROWS,
     SPLITS,
     assert_same_bits,
     chunked,
     hearth_logits,
+    long_then_short,
     mean_kl,
     quantized_kl_bound,
 )
-from support.model_folder import write_folder
+from support.model_folder import write_folder, write_mxfp4_folder
 from support.numpy_worker import NumpyWorker
 from support.programs import assert_refused, hearth, hearth_json
 from support.tiny_model import random_model, random_tokens
@@ -68,6 +70,49 @@ def test_a_block_that_only_drafts_tokens_is_left_out(tmp_path):
         writer.add_tensor("blk.3.nextn.eh_proj.weight", *extra.values())
 
     check(write_gguf(tmp_path / "model.gguf", model, amend=add_block), model)
+
+
+def test_a_hybrid_with_a_block_that_only_drafts_tokens(tmp_path):
+    model = random_model(MIXTURES["qwen35-moe"])
+    extra = np.ones((96, 192), np.float32)
+    check(write_folder(tmp_path / "model", model.with_weights({"mtp.fc.weight": extra})), model)
+
+    def add_block(writer):
+        writer.add_block_count(4)
+        writer.add_nextn_predict_layers(1)
+        writer.add_array("qwen35moe.attention.recurrent_layers", [True, True, False, False])
+        writer.add_tensor("blk.3.nextn.eh_proj.weight", extra)
+
+    check(write_gguf(tmp_path / "model.gguf", model, amend=add_block), model)
+
+
+@pytest.mark.parametrize("name", ["qwen35-moe", "gpt-oss", "gemma4-moe"])
+def test_a_recent_family_on_the_simulator(tmp_path, simulator, name):
+    model, tokens = random_model(MIXTURES[name]), random_tokens(44)
+    path = write_gguf(tmp_path / "model.gguf", model)
+    actual = hearth_logits(path, long_then_short(tokens), hot_fraction=0.5, **simulator.job)
+    assert mean_kl(reference_logits(model, tokens)[LONG_THEN_SHORT_ROWS], actual) < FLOAT_KL_BOUND
+
+
+@pytest.mark.parametrize("worker", ["stock", "plain", "numpy"])
+def test_gpt_oss_as_it_is_published_in_mxfp4(tmp_path, worker):
+    """Every token takes every expert, since rounding would flip a close pick."""
+    source = random_model(replace(GPT_OSS, experts=Experts(count=4, picks=4)))
+    model, folder = write_mxfp4_folder(tmp_path / "model", source)
+    options = {"hot_fraction": 0.5, "cpu_workers": [worker_command(worker)]}
+    actual, expected = hearth_logits(folder, STEPS, **options), reference_logits(model, TOKENS)
+    assert mean_kl(expected, actual) < quantized_kl_bound(model, TOKENS, expected)
+    all_hot = hearth_logits(folder, STEPS, **options | {"hot_fraction": 1})
+    assert mean_kl(expected, all_hot) < quantized_kl_bound(model, TOKENS, expected)
+    types = {f"blk.{i}.ffn_{part}_exps.weight": "MXFP4" for i in (0, 1) for part in PARTS}
+    path = write_gguf(tmp_path / "model.gguf", source, types=types)
+    assert mean_kl(actual, hearth_logits(path, STEPS, **options)) < FLOAT_KL_BOUND
+
+
+@pytest.mark.parametrize("key", ["hidden_size_per_layer_input", "num_kv_shared_layers"])
+def test_the_small_forms_of_gemma_4_are_refused_by_name(tmp_path, key):
+    folder = write_folder(tmp_path / "model", random_model(MIXTURES["gemma4-moe"]), **{key: 2})
+    assert_refused(hearth("plan", folder), "E2B", "E4B")
 
 
 @pytest.mark.parametrize("split", ["hot-1", "hot-0-shm", "hot-0.3-grpc"])
@@ -176,7 +221,7 @@ def test_plan_gives_slots_hit_share_and_speed_against_vram(tmp_path):
 
 def test_experts_are_held_once_unless_the_cache_adapts():
     def ram(*options):
-        shape = ("--synthetic", "30b-a3b", "--cpu-bandwidth", 40, "--device", "host")
+        shape = ("--synthetic", "30b-a3b", "--cpu-bandwidth", 40, "--device", "host", "-c", 4096)
         return hearth_json("plan", *shape, *options)["ram_bytes"]
 
     experts = 48 * 128 * 3 * 768 * 2048 * 18 / 32

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from gguf import TokenType
 from tokenizers import Tokenizer, decoders, models, normalizers
 
 from support.model_folder import write_folder
@@ -11,6 +12,7 @@ from support.protos import api, raises_status
 from support.scripted_model import CUE_TEMPLATE, Control, ScriptedModel, table_model
 from support.server import content, joined
 from support.tiny_tokenizer import END_OF_TEXT, encode
+from support.typed_tokens import TypedTokens
 
 STOP, LENGTH = api.FINISH_REASON_STOP, api.FINISH_REASON_LENGTH
 SCRIPTS = {
@@ -189,6 +191,19 @@ def test_reasoning_between_other_control_tokens(serve, tmp_path, start, end, men
     answer = server.generate(**chat("Q"), ignore_eos=False)
     assert (answer.reasoning, answer.text) == ("so", "yes")
     assert server.generate(prompt="Q", ignore_eos=False).text == "".join(script["Q"])
+
+
+def test_the_channels_of_gpt_oss(serve, tmp_path):
+    markers = ["<|channel|>", "<|message|>", "<|end|>", "<|start|>", "<|return|>"]
+    channel, message, end, start, last = markers
+    types = dict.fromkeys(markers, TokenType.CONTROL) | {"analysis": TokenType.NORMAL}
+    script = [channel, "analysis", message, "s", "o", end, start, "a", last, "x"]
+    path = TypedTokens(types, script).gguf(tmp_path / "model.gguf")
+    server = serve(path=path, context=64)
+    answer = server.generate(**chat("Q"), ignore_eos=False)
+    assert (answer.reasoning, answer.text, answer.finish_reason) == ("so", "", STOP)
+    assert server.generate(prompt="Q", ignore_eos=False).text == "".join(script[:-2])
+    assert hearth_json("run", path, "-p", "Q", "--temp", 0)["reasoning"] == "so"
 
 
 def test_a_chat_answer_loses_the_space_that_its_tokenizer_adds(serve, tmp_path):

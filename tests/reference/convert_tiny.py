@@ -14,6 +14,8 @@ def main(source, *folders):
     text_model = importlib.import_module("conversion.base").TextModel
     text_model.get_vocab_base_pre = lambda *_: "gpt-2"
     text_model._set_vocab_glm = text_model._set_vocab_gpt2  # Nor has that GLM's special tokens.
+    importlib.import_module("conversion.gemma").Gemma4Model.set_vocab = text_model._set_vocab_gpt2
+    importlib.import_module("conversion.qwen")._QwenMtpMixin.no_mtp = True
     for folder in folders:
         sys.argv[1:] = [folder, "--outtype", "f32", "--outfile", f"{folder}.gguf"]
         converter.main()

@@ -23,7 +23,7 @@ from support.logits import (
     long_then_short,
     mean_kl,
 )
-from support.model_folder import write_folder
+from support.model_folder import write_folder, write_mxfp4_folder
 from support.programs import hearth_json, run
 from support.simulator import Simulator
 from support.tiny_model import random_model, random_tokens
@@ -55,16 +55,24 @@ def checkpoint(tmp_path_factory):
     return functools.cache(lambda name: Checkpoint(tmp_path_factory.mktemp(name), configs[name]))
 
 
+def amend_config(folder, **keys):
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | keys))
+
+
+def convert(llama_cpp_source, *folders):
+    script = Path(__file__).with_name("convert_tiny.py")
+    done = run(sys.executable, script, llama_cpp_source, *folders, timeout=600)
+    assert done.returncode == 0, done.stderr[-2000:]
+
+
 @pytest.fixture(scope="module")
 def converted(checkpoint, llama_cpp_source, tmp_path_factory):
     root = tmp_path_factory.mktemp("converted")
     folders = [shutil.copytree(checkpoint(name).path, root / name) for name in CONVERTIBLE]
     # The converter overlooks multi_query, and the published Falcon-7B has no such count.
-    config = root / "falcon-7b/config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"num_kv_heads": 1}))
-    script = Path(__file__).with_name("convert_tiny.py")
-    done = run(sys.executable, script, llama_cpp_source, *folders, timeout=600)
-    assert done.returncode == 0, done.stderr[-2000:]
+    amend_config(root / "falcon-7b", num_kv_heads=1)
+    convert(llama_cpp_source, *folders)
     return {name: root / f"{name}.gguf" for name in CONVERTIBLE}
 
 
@@ -95,9 +103,48 @@ def test_gemma_3_saved_with_a_vision_tower(checkpoint, tmp_path, published_names
     assert host_kl(tmp_path / "model", transformers_logits(whole, TOKENS)) < FLOAT_KL_BOUND
 
 
+QWEN_VISION = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
+MISTRAL_VISION = {"num_hidden_layers": 1, "hidden_size": 32, "num_attention_heads": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "stem", "vision"),
+    [
+        ("qwen35", "Qwen3_5", QWEN_VISION),
+        ("qwen35-moe", "Qwen3_5Moe", QWEN_VISION),
+        ("gemma4-moe", "Gemma4", MISTRAL_VISION | {"num_key_value_heads": 2}),
+        ("mistral3", "Mistral3", MISTRAL_VISION),
+    ],
+)
+def test_a_recent_family_saved_with_a_vision_tower(checkpoint, tmp_path, name, stem, vision):
+    text = checkpoint(name).reference
+    config = getattr(transformers, f"{stem}Config")(
+        text_config=text.config.to_dict(),
+        vision_config=dict(vision),
+        tie_word_embeddings=text.config.tie_word_embeddings,
+    )
+    whole = getattr(transformers, f"{stem}ForConditionalGeneration")(config).eval()
+    whole.model.language_model.load_state_dict(text.model.state_dict())
+    whole.lm_head.load_state_dict(text.lm_head.state_dict())
+    whole.save_pretrained(tmp_path / "model")
+    assert host_kl(tmp_path / "model", transformers_logits(whole, TOKENS)) < FLOAT_KL_BOUND
+
+
 @pytest.mark.parametrize("name", IN_GGUF)
-def test_a_converted_gguf(checkpoint, converted, name):
-    assert host_kl(converted[name], checkpoint(name).expected) < FLOAT_KL_BOUND
+def test_a_converted_gguf(checkpoint, converted, monkeypatch, tmp_path, name):
+    expected, job = checkpoint(name).expected, Simulator(monkeypatch, tmp_path).job
+    assert host_kl(converted[name], expected) < FLOAT_KL_BOUND
+    actual = hearth_logits(converted[name], long_then_short(TOKENS), hot_fraction=0.3, **job)
+    assert mean_kl(expected[LONG_THEN_SHORT_ROWS], actual) < FLOAT_KL_BOUND
+
+
+def test_gpt_oss_in_mxfp4_is_read_as_the_converter_reads_it(llama_cpp_source, tmp_path):
+    _, folder = write_mxfp4_folder(tmp_path / "model", random_model(MIXTURES["gpt-oss"]), shards=1)
+    amend_config(folder, architectures=["GptOssForCausalLM"])
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
+    convert(llama_cpp_source, folder)
+    expected = hearth_logits(tmp_path / "model.gguf", chunked(TOKENS), hot_fraction=0.3)
+    assert host_kl(folder, expected) < FLOAT_KL_BOUND
 
 
 @pytest.mark.parametrize("hot_fraction", [0, 0.3, 1])

@@ -6,6 +6,7 @@ import pytest
 from support.architectures import (
     IN_TRANSFORMERS,
     LONGROPE,
+    MIXTURES,
     ORIGINAL,
     far_reaching_model,
     gelu_tail_model,
@@ -39,9 +40,9 @@ def test_the_numpy_pass_matches_transformers(tmp_path, config, weight_type, shar
 
 
 @pytest.mark.parametrize("v5", [False, True], ids=["older", "v5"])
-@pytest.mark.parametrize("name", IN_TRANSFORMERS)
+@pytest.mark.parametrize("name", IN_TRANSFORMERS | MIXTURES)
 def test_each_architecture(tmp_path, name, v5):
-    model = random_model(IN_TRANSFORMERS[name])
+    model = random_model((IN_TRANSFORMERS | MIXTURES)[name])
     assert_same_logits(write_folder(tmp_path / "model", model, v5=v5), model, random_tokens(100))
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from support.delta_net import DeltaNet
 from support.experts import Experts
 from support.tiny_model import OPT, Config, random_model
 
@@ -53,6 +54,33 @@ GRANITE = Config(
     logit_divisor=3.0,
     query_scalar=64,
 )
+GEMMA4 = replace(
+    GEMMA3,
+    family="gemma4_text",
+    layers=3,
+    heads=4,
+    kv_heads=2,
+    head_width=32,
+    query_scalar=1,
+    rope_scaling={"rope_type": "proportional", "partial_rotary_factor": 0.25},
+    global_layers=(2,),
+    global_heads=(2, 64),
+    logit_cap=9.0,
+)
+QWEN35 = Config(
+    family="qwen3_5_text", layers=3, head_width=32, rotary_share=0.5, delta_net=DeltaNet()
+)
+GPT_OSS = Config(
+    family="gpt_oss",
+    head_width=64,
+    activation="clamped_silu",
+    attention_bias=True,
+    rope_scaling=YARN | {"truncate": False},
+    context=2048,
+    window=WINDOW,
+    global_layers=(1,),
+    experts=Experts(),
+)
 
 QWEN3_MOE = Config(family="qwen3_moe", head_width=32, experts=Experts())
 GLM = Config(
@@ -69,6 +97,15 @@ MIXTURES_IN_GGUF = {
     "mixtral": Config(family="mixtral", experts=Experts(count=8, picks=2)),
     "granite-moe": replace(GRANITE, family="granitemoe", experts=Experts()),
     "glm4-moe": GLM,
+    "qwen35-moe": replace(QWEN35, family="qwen3_5_moe_text", experts=Experts(shared_neurons=96)),
+    "qwen3-next": replace(QWEN35, family="qwen3_next", experts=Experts(shared_neurons=96)),
+    "gpt-oss": GPT_OSS,
+    "gemma4-moe": replace(
+        GEMMA4,
+        global_heads=(1, 64),
+        keys_as_values=True,
+        experts=Experts(shared_neurons=96, fused=True),
+    ),
 }
 MIXTURES = MIXTURES_IN_GGUF | {
     "qwen3-moe-unnormalized": replace(QWEN3_MOE, experts=Experts(normalized=False, dense_layers=1)),
@@ -86,6 +123,15 @@ IN_GGUF = {
     "phi4": Config(family="phi3"),
     "phi4-mini": Config(family="phi3", tied=True, rotary_share=0.75, rope_scaling=LONGROPE),
     "gemma3": GEMMA3,
+    "gemma4": GEMMA4,
+    "qwen35": QWEN35,
+    "mistral3": Config(
+        family="ministral3",
+        rope_scaling=YARN | {ORIGINAL: 32, "factor": 64.0, "mscale": 1.0, "mscale_all_dim": 1.0},
+        context=2048,
+        query_growth=0.4,
+    ),
+    "smollm3": Config(family="smollm3", layers=4, tied=True, unrotated_every=4),
     "granite": GRANITE,
     "falcon-7b": replace(FALCON, tied=True),
     "falcon-40b": replace(FALCON, heads=6, kv_heads=2, head_width=16, two_norms=True),

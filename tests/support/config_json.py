@@ -1,9 +1,10 @@
 """A tiny model's config.json, as transformers wrote it before version 5 or since."""
 
+from support.delta_net import delta_net_keys
 from support.experts import config_keys
 from support.forward_pass import FATRELU_THRESHOLD
 
-ACTIVATION_NAMES = {"gelu_tanh": "gelu_new", "drelu": "relu"}
+ACTIVATION_NAMES = {"gelu_tanh": "gelu_new", "drelu": "relu", "clamped_silu": "silu"}
 
 
 def activation(config):
@@ -98,6 +99,38 @@ def gemma3(config, v5):
     return keys | layer_types(config) | {"rope_parameters": ropes}
 
 
+def gemma4(config, _):
+    kv_heads, head_width = config.global_heads
+    keys = gemma3(config, v5=True) | {
+        "global_head_dim": head_width,
+        "attention_k_eq_v": config.keys_as_values,
+        "final_logit_softcapping": config.logit_cap,
+        "hidden_size_per_layer_input": 0,
+        "num_kv_shared_layers": 0,
+    }
+    del keys["query_pre_attn_scalar"]
+    return keys | ({"num_global_key_value_heads": kv_heads} if config.keys_as_values else {})
+
+
+def qwen_hybrid(config, v5):
+    return llama(config, v5) | delta_net_keys(config)
+
+
+def gpt_oss(config, v5):
+    return mistral(config, v5) | layer_types(config) | {"swiglu_limit": 7.0}
+
+
+def ministral3(config, _):
+    keys = mistral(config, v5=True)
+    keys["rope_parameters"]["llama_4_scaling_beta"] = config.query_growth
+    return keys
+
+
+def smollm3(config, v5):
+    keys = {"no_rope_layer_interval": config.unrotated_every, "pad_token_id": None}
+    return llama(config, v5) | keys
+
+
 def falcon(config, v5):
     keys = sizes(config) | {
         "layer_norm_epsilon": config.norm_epsilon,
@@ -152,6 +185,13 @@ FAMILIES = {
     "glm4_moe": llama,
     "phi3": phi3,
     "gemma3_text": gemma3,
+    "gemma4_text": gemma4,
+    "qwen3_next": qwen_hybrid,
+    "qwen3_5_text": qwen_hybrid,
+    "qwen3_5_moe_text": qwen_hybrid,
+    "gpt_oss": gpt_oss,
+    "ministral3": ministral3,
+    "smollm3": smollm3,
     "falcon": falcon,
     "gpt2": gpt2,
     "opt": opt,

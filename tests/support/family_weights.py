@@ -40,6 +40,7 @@ RENAMINGS = {
         "ffn_output_norm": "post_feedforward_layernorm",
     },
 }
+RENAMINGS["gemma4_text"] = RENAMINGS["gemma3_text"]
 TWO_NORMS = {"input_layernorm": "ln_attn", "post_attention_layernorm": "ln_mlp"}
 
 

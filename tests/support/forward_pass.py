@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from support.experts import has_experts, mixture_output
+from support.delta_net import delta_net_output, is_recurrent
+from support.experts import gemma_mixture_output, has_experts, mixture_output, sigmoid
 from support.rope import rotate
 
 # High enough that overlooking it shows, and low enough that rounding across it does not.
@@ -13,6 +14,7 @@ FATRELU_THRESHOLD = 0.2
 
 ACTIVATIONS = {
     "silu": lambda x: x / (1 + np.exp(-x)),
+    "clamped_silu": lambda x: np.minimum(x, 7) * sigmoid(1.702 * np.minimum(x, 7)),
     "relu": lambda x: np.maximum(x, 0),
     "drelu": lambda x: np.maximum(x, 0),  # Of `up` as well as of the gate.
     "fatrelu": lambda x: np.where(x >= FATRELU_THRESHOLD, x, 0),
@@ -41,6 +43,10 @@ def plus(x, bias):
     return x if bias is None else x + bias
 
 
+def unit(x, config):
+    return x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + config.norm_epsilon)
+
+
 def norm(x, model, name):
     """Changes nothing if the model has no such norm."""
     weight = model.weights.get(f"{name}.weight")
@@ -48,28 +54,37 @@ def norm(x, model, name):
         return x
     if not model.config.llama_like:
         x = x - x.mean(axis=-1, keepdims=True)
-    x = x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + model.config.norm_epsilon)
-    return plus(x * weight, model.weights.get(f"{name}.bias"))
+    return plus(unit(x, model.config) * weight, model.weights.get(f"{name}.bias"))
 
 
 def attend(query, key, value, model, layer, first):
     """For the positions from `first` on."""
-    config, positions = model.config, np.arange(len(query))
+    config, positions = model.config.of_layer(layer), np.arange(len(query))
 
     def by_head(x):
         heads = x.reshape(len(x), -1, config.head_width).swapaxes(0, 1)
         return heads.repeat(config.heads // len(heads), axis=0)  # Neighbours share a KV head.
 
+    gate = 1
+    if config.delta_net:
+        both = query.reshape(len(query), config.heads, 2, -1)
+        query, gate = both[:, :, 0], sigmoid(both[first:, :, 1]).reshape(len(query) - first, -1)
+    value = unit(by_head(value), config) if config.family == "gemma4_text" else by_head(value)
     query = norm(by_head(query), model, f"model.layers.{layer}.self_attn.q_norm")
     key = norm(by_head(key), model, f"model.layers.{layer}.self_attn.k_norm")
-    if not config.learned_positions:
+    if not config.learned_positions and (layer + 1) % (config.unrotated_every or np.inf):
         query, key = rotate(query, config, layer), rotate(key, config, layer)
+    if config.query_growth:
+        spans = positions // config.rope_scaling["original_max_position_embeddings"]
+        query = query * (1 + config.query_growth * np.log1p(spans))[:, None]
     scores = query[:, first:] @ key.swapaxes(1, 2)
     scores /= np.sqrt(config.query_scalar or config.head_width)
     ages = positions[first:, None] - positions
     seen = (ages >= 0) & (ages < (config.window_of(layer) or np.inf))
-    shares = np.exp(log_softmax(np.where(seen, scores, -np.inf)))
-    return (shares @ by_head(value)).swapaxes(0, 1).reshape(len(ages), -1)
+    sinks = model.weights.get(f"model.layers.{layer}.self_attn.sinks", -np.inf)
+    sinks = np.broadcast_to(np.reshape(sinks, (-1, 1, 1)), (*scores.shape[:2], 1))
+    shares = np.exp(log_softmax(np.dstack([np.where(seen, scores, -np.inf), sinks])))[..., :-1]
+    return gate * (shares @ value).swapaxes(0, 1).reshape(len(ages), -1)
 
 
 class Ffn(NamedTuple):
@@ -80,6 +95,7 @@ class Ffn(NamedTuple):
     down: np.ndarray
     activation: str
     up_bias: np.ndarray | None = None
+    gate_bias: np.ndarray | None = None  # Only experts have one.
 
     def only(self, neurons):
         gate, bias = (None if x is None else x[neurons] for x in (self.gate, self.up_bias))
@@ -90,7 +106,11 @@ class Ffn(NamedTuple):
         activate, up = ACTIVATIONS[self.activation], plus(multiply(x, self.up), self.up_bias)
         if self.activation == "drelu":
             up = activate(up)
-        return (activate(up), 1) if self.gate is None else (activate(multiply(x, self.gate)), up)
+        if self.activation == "clamped_silu":
+            up = np.clip(up, -7, 7) + 1
+        if self.gate is None:
+            return activate(up), 1
+        return activate(plus(multiply(x, self.gate), self.gate_bias)), up
 
     def values(self, x, multiply=linear):
         return np.multiply(*self.factors(x, multiply))
@@ -115,11 +135,17 @@ def run_layer(x, model, layer, multiply, select, first):
         return plus(product, model.weights.get(f"{name}.bias"))
 
     def attention(inputs):
-        heads = attend(*(project(inputs, name) for name in "qkv"), model, layer, first)
+        if is_recurrent(config, layer):
+            return delta_net_output(model, layer, inputs, multiply)[first:]
+        names = "qkv" if f"{prefix}.self_attn.v_proj.weight" in model.weights else "qkk"
+        heads = attend(*(project(inputs, name) for name in names), model, layer, first)
         output = config.branch_scale * project(heads, "o")
         return norm(output, model, f"{prefix}.attention_output_norm")
 
     def ffn(residual, inputs):
+        if has_experts(config, layer) and config.is_gemma:
+            output = gemma_mixture_output(model, layer, residual, inputs, multiply, norm)
+            return norm(output, model, f"{prefix}.ffn_output_norm")
         if has_experts(config, layer):
             return config.branch_scale * mixture_output(model, layer, inputs, multiply)
         selected = select(layer, residual if model.predictors else inputs) if select else True
@@ -135,7 +161,8 @@ def run_layer(x, model, layer, multiply, select, first):
     if config.family == "falcon" and config.parallel:  # Its FFN may share attention's norm.
         own = second_norm if f"{second_norm}.weight" in model.weights else first_norm
         return attended + ffn(x[first:], norm(x[first:], model, own))
-    return attended + ffn(attended, norm(attended, model, second_norm))
+    output = attended + ffn(attended, norm(attended, model, second_norm))
+    return output * model.weights.get(f"{prefix}.layer_scalar", 1)
 
 
 def reference_logits(model, tokens, multiply=linear, select=None, first=0):
@@ -151,7 +178,7 @@ def reference_logits(model, tokens, multiply=linear, select=None, first=0):
 
     embedding = weights["model.embed_tokens.weight"]
     x = project(embedding[list(tokens)].astype(np.float64), "model.project_in.weight")
-    x *= np.sqrt(config.width) if config.family == "gemma3_text" else config.embedding_scale
+    x *= np.sqrt(config.width) if config.is_gemma else config.embedding_scale
     if config.learned_positions:
         x += weights["model.embed_positions.weight"][: len(x)]
     for layer in range(config.layers):

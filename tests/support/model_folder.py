@@ -7,6 +7,7 @@ import numpy as np
 import safetensors.numpy
 
 from support.config_json import config_json
+from support.delta_net import as_qwen3_next
 from support.experts import in_folder
 from support.family_weights import family_weights
 from support.tiny_tokenizer import CHAT_TEMPLATE, TOKENIZER
@@ -33,7 +34,7 @@ def by_kv_head(fused, config):
 
 def write_safetensors(path, weights, weight_type):
     def convert(values):
-        if values.ndim not in (2, 3):
+        if values.ndim not in (2, 3) or values.dtype == np.uint8:
             return values
         kind = gguf.GGMLQuantizationType[weight_type]
         return gguf.quantize(values, kind).view(NUMPY_TYPES[weight_type])
@@ -59,14 +60,18 @@ def write_shards(folder, weights, weight_type, shards):
 
 def as_stored(model, root, masks):
     config, weights = model.config, family_weights(model, root)
+    if config.family == "qwen3_next":
+        weights = as_qwen3_next(weights, config.delta_net)
+    if config.family == "gemma3_text" or config.delta_net:
+        # Their norms multiply by one more than their weights, except inside a delta net.
+        offset = [n for n in weights if n.endswith("norm.weight") and "linear_attn" not in n]
+        weights |= {name: weights[name] - 1 for name in offset}
     if config.experts:
         return in_folder(weights, config)
     if config.family == "gpt2":
         return as_conv1d(weights, config.context, masks)
     if config.family == "falcon":
         return {n: by_kv_head(x, config) if "query_key" in n else x for n, x in weights.items()}
-    if config.family == "gemma3_text":  # Its norms multiply by one more than their weights.
-        return {n: x - 1 if n.endswith("norm.weight") else x for n, x in weights.items()}
     return weights
 
 
@@ -88,6 +93,20 @@ def write_folder(
     """`root` replaces the usual start of the tensors' names. `keys` go into config.json."""
     config = config_json(model.config, v5) | keys
     return write_files(folder, config, as_stored(model, root, masks), weight_type, shards)
+
+
+def write_mxfp4_folder(folder, model, shards=3):
+    """As gpt-oss is published. Returns the model that it really holds, too."""
+    kind, weights = gguf.GGMLQuantizationType.MXFP4, as_stored(model, None, masks=False)
+    for name in [name for name in weights if name.endswith("_proj")]:
+        rows = weights.pop(name).swapaxes(1, 2)
+        blocks = gguf.quantize(rows.copy(), kind).reshape(*rows.shape[:2], -1, 17)
+        codes = np.concatenate([blocks[..., 1:] & 15, blocks[..., 1:] >> 4], axis=-1)
+        weights[f"{name}_blocks"] = codes[..., ::2] | codes[..., 1::2] << 4
+        weights[f"{name}_scales"] = blocks[..., 0].copy()
+    config = config_json(model.config) | {"quantization_config": {"quant_method": "mxfp4"}}
+    rounded = {n: x for n, x in model.stored_as("MXFP4").weights.items() if ".experts." in n}
+    return model.with_weights(rounded), write_files(folder, config, weights, "F32", shards)
 
 
 def write_folder_with_vision(folder, model, weight_type="F32"):

@@ -30,10 +30,15 @@ def yarn(frequencies, scaling, config, _):
         period = scaling["original_max_position_embeddings"] / (2 * np.pi * times)
         return len(frequencies) * np.log(period) / np.log(config.rope_base)
 
-    first = max(np.floor(pair_that_turns(scaling.get("beta_fast", 32))), 0)
-    last = min(np.ceil(pair_that_turns(scaling.get("beta_slow", 1))), 2 * len(frequencies) - 1)
+    first = pair_that_turns(scaling.get("beta_fast", 32))
+    last = pair_that_turns(scaling.get("beta_slow", 1))
+    if scaling.get("truncate", True):
+        first, last = np.floor(first), np.ceil(last)
+    first, last = max(first, 0), min(last, 2 * len(frequencies) - 1)
     kept = (last - np.arange(len(frequencies))) / (last - first)
     gain = scaling.get("attention_factor", 1 + np.log(scaling["factor"]) / 10)
+    if "mscale_all_dim" in scaling:
+        gain /= 1 + scaling["mscale_all_dim"] * np.log(scaling["factor"]) / 10
     return blend(frequencies, kept, scaling["factor"]), gain
 
 
@@ -44,7 +49,19 @@ def longrope(frequencies, scaling, config, length):
     return frequencies / factors, scaling.get("attention_factor", gain)
 
 
-SCALINGS = {"linear": linear, "llama3": llama3, "yarn": yarn, "longrope": longrope}
+def proportional(frequencies, scaling, *_):
+    """Only the fastest pairs turn."""
+    turning = np.arange(len(frequencies)) < scaling["partial_rotary_factor"] * len(frequencies)
+    return frequencies * turning, 1
+
+
+SCALINGS = {
+    "proportional": proportional,
+    "linear": linear,
+    "llama3": llama3,
+    "yarn": yarn,
+    "longrope": longrope,
+}
 
 
 def rotation(config, length, layer=None):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import gguf
 import numpy as np
 
+from support.delta_net import DeltaNet, is_recurrent, random_delta_net
 from support.experts import Experts, has_experts, is_router, random_experts
 from support.forward_pass import Ffn
 from support.tiny_tokenizer import END_OF_TEXT, VOCABULARY
@@ -47,6 +48,20 @@ class Config:
     embedding_width: int | None = None  # and projects its embedding in and out.
     experts: Experts | None = None
     head_norms: bool = False  # The larger GLMs have Qwen3's.
+    delta_net: DeltaNet | None = None
+    global_heads: tuple = ()  # Gemma 4's KV heads and head width, for layers with no window.
+    keys_as_values: bool = False  # In those layers.
+    unrotated_every: int | None = None  # SmolLM3's layers with no RoPE.
+    query_growth: float = 0.0  # Mistral 3's queries grow with the position.
+
+    @property
+    def is_gemma(self):
+        return self.family.startswith("gemma")
+
+    def of_layer(self, layer):
+        if not self.global_heads or self.window_of(layer):
+            return self
+        return replace(self, kv_heads=self.global_heads[0], head_width=self.global_heads[1])
 
     @property
     def llama_like(self):
@@ -91,7 +106,7 @@ class Model:
             return self.weights.get(f"model.layers.{layer}.mlp.{expert}{name}")
 
         matrices = (part(f"{name}_proj.weight") for name in ("gate", "up", "down"))
-        return Ffn(*matrices, self.config.activation, part("up_proj.bias"))
+        return Ffn(*matrices, self.config.activation, part("up_proj.bias"), part("gate_proj.bias"))
 
     def stored_as(self, weight_type):
         """The model that a file with matrices of this type really holds."""
@@ -130,10 +145,14 @@ def random_layer(config, draw):
         "mlp.up_proj": draw.matrix(neurons, width),
         "mlp.down_proj": draw.matrix(width, neurons),
     }
-    if config.family in ("qwen3", "qwen3_moe", "gemma3_text") or config.head_norms:
+    if config.delta_net:  # Each head's gate follows its query.
+        parts["self_attn.q_proj"] = draw.matrix(2 * query_width, width, 2)
+    if config.family.startswith(("qwen3", "gemma")) or config.head_norms:
         parts["self_attn.q_norm"] = 2 * draw.norm(config.head_width)
         parts["self_attn.k_norm"] = draw.norm(config.head_width)
-    if config.family == "gemma3_text":
+    if config.family == "gemma4_text":  # It does not scale its scores.
+        parts["self_attn.q_norm"] /= config.head_width**0.5
+    if config.is_gemma:
         parts |= {f"{part}_output_norm": draw.norm(width) / 2 for part in ("attention", "ffn")}
     if config.family == "falcon" and not config.two_norms:
         del parts["post_attention_layernorm"]
@@ -142,7 +161,24 @@ def random_layer(config, draw):
     return parts
 
 
+def random_layer_weights(config, layer, draw):
+    parts = {f"{n}.weight": x for n, x in random_layer(config.of_layer(layer), draw).items()}
+    if has_experts(config, layer):
+        parts = {n: x for n, x in parts.items() if "mlp" not in n} | random_experts(config, draw)
+    if is_recurrent(config, layer):
+        parts = {n: x for n, x in parts.items() if "attn" not in n} | random_delta_net(config, draw)
+    if config.keys_as_values and not config.window_of(layer):
+        del parts["self_attn.v_proj.weight"]
+    if config.family == "gemma4_text":
+        parts["layer_scalar"] = draw.norm(1) / 2
+    if config.family == "gpt_oss":
+        parts["self_attn.sinks"] = 3 * draw.norm(config.heads)
+    return parts
+
+
 def has_bias(config, name):
+    if config.family == "gpt_oss":
+        return name.endswith(("_proj.weight", "gate.weight"))
     if config.family == "falcon":
         return "layernorm" in name
     if config.family in ("qwen2", "qwen2_moe", "glm4_moe"):
@@ -155,12 +191,7 @@ def random_model(config, seed=0):
     outer = config.embedding_width or width
     weights = {"model.embed_tokens.weight": draw.matrix(config.vocabulary, outer, outer**0.5)}
     for layer in range(config.layers):
-        parts = random_layer(config, draw)
-        parts = {f"{name}.weight": part for name, part in parts.items()}
-        if has_experts(config, layer):
-            parts = {n: x for n, x in parts.items() if "mlp" not in n} | random_experts(
-                config, draw
-            )
+        parts = random_layer_weights(config, layer, draw)
         weights |= {f"model.layers.{layer}.{name}": part for name, part in parts.items()}
     # Without random signs, a tied model would always predict its own input.
     signs = draw.random.choice(np.float32([-1, 1]), width)
@@ -177,7 +208,7 @@ def random_model(config, seed=0):
     if config.embedding_width:
         weights["model.project_in.weight"] = draw.matrix(width, outer)
         weights["model.project_out.weight"] = draw.matrix(outer, width, LOGIT_SPREAD / outer**0.5)
-    if config.family == "gemma3_text":  # It multiplies the embedding by the root of the width.
+    if config.is_gemma:  # It multiplies the embedding by the root of the width.
         weights["model.embed_tokens.weight"] /= width**0.5
         weights["model.norm.weight"] *= width**0.5
     weights["model.norm.weight"] *= config.logit_divisor
