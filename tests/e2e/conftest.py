@@ -1,6 +1,5 @@
 import contextlib
 import functools
-import os
 
 import pytest
 
@@ -8,8 +7,7 @@ from support.gguf_file import write_gguf
 from support.numpy_worker import listen
 from support.prepared import MODELS, Prepared
 from support.processes import Sandbox
-from support.programs import program
-from support.server import LONG_CONTEXT, Server
+from support.server import servers_in
 from support.simulator import Simulator
 from support.tiny_model import Config, random_model
 
@@ -34,24 +32,6 @@ def model_file(model, tmp_path_factory):
 def prepared(tmp_path_factory):
     """Gives a model of support.prepared by name, with a profile that is made only once."""
     return functools.cache(lambda kind: Prepared(tmp_path_factory.mktemp(kind), MODELS[kind]))
-
-
-@contextlib.contextmanager
-def servers_in(sandbox, model_file):
-    servers = []
-
-    def start(*options, address=None, launcher=(), context=LONG_CONTEXT, path=model_file):
-        command = [*launcher, program("hearth"), "serve", path, "--hot-fraction", 0.3]
-        command += ["-c", context, "--grpc", address or "127.0.0.1:0", *options]
-        command += () if "--http" in options else ("--http", "127.0.0.1:0")
-        process = sandbox.start(*command, env=os.environ | sandbox.environment)
-        address = address or process.wait_for_log(r"gRPC on (\S+)\n")[1]
-        servers.append(Server(process, address, sandbox))
-        return servers[-1]
-
-    yield start
-    for server in servers:
-        server.channel.close()
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import signal
 import pytest
 
 from support.http_client import COMPLETIONS, Connection, post_bytes
-from support.processes import paused, wait_until
+from support.processes import wait_until
 from support.profile_file import THRESHOLD
 from support.programs import assert_refused, hearth
-from support.server import content, joined, request
+from support.server import alone, content, mixed_requests, request, together
 from support.tiny_model import random_tokens
 
 CONTEXT = 512  # Also the pool's size, the least that is allowed.
@@ -36,32 +36,6 @@ def forgetful(serve_module, options):
     """It has room for every request, and reuses nothing."""
     room = ("--parallel", 9, "--kv-tokens", 9 * CONTEXT)
     return serve_module(*options, *room, "--no-prefix-cache", context=CONTEXT)
-
-
-def together(server, requests):
-    server.wait_until_idle()
-    with paused(server.sandbox.worker("GPU")):
-        streams = [server.stream(**fields) for fields in requests]
-        server.wait_for_requests(len(requests))
-    return [content(joined(stream)) for stream in streams]
-
-
-def alone(server, requests):
-    return [content(server.generate(**fields)) for fields in requests]
-
-
-def mixed_requests(prompts, max_tokens):
-    """Greedy and sampled, and some that score their prompts."""
-    return [
-        {
-            "token_ids": prompt,
-            "max_tokens": max_tokens + index,
-            "logprobs": 2,
-            "prompt_logprobs": 1 if index % 4 == 3 else None,
-            "sampling": {"temperature": index % 2, "seed": index, "frequency_penalty": index % 3},
-        }
-        for index, prompt in enumerate(prompts)
-    ]
 
 
 def test_a_request_among_eight_others(forgetful, options):

@@ -1,6 +1,7 @@
 """Real chat templates, which llama.cpp's source collects, against transformers."""
 
 import ast
+import contextlib
 import json
 import re
 
@@ -8,8 +9,14 @@ import pytest
 from transformers import PreTrainedTokenizerFast
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
+from support.architectures import QWEN35
+from support.gguf_file import write_gguf
+from support.long_chat import check_long_chat
+from support.processes import Sandbox
 from support.programs import hearth_json
+from support.server import servers_in
 from support.templates import RENDER_ERRORS, render_all
+from support.tiny_model import random_model
 
 WEATHER = {
     "name": "get_weather",
@@ -146,3 +153,15 @@ def test_the_ids_under_another_template(llama_cpp_source, smollm, name):
     options = ("--system", SYSTEM["content"], "-p", QUESTION["content"], "-n", 0)
     result = hearth_json("run", smollm, "--chat-template", path, *options)
     assert result["prompt_tokens"] == expected
+
+
+def test_a_long_chat_in_the_template_of_qwen_3_5(llama_cpp_source, sandbox, tmp_path):
+    path = write_gguf(tmp_path / "model.gguf", random_model(QWEN35))
+    template = ("--chat-template", llama_cpp_source / "models/templates/Qwen3.5-4B.jinja")
+    (tmp_path / "other").mkdir()
+    with (
+        servers_in(sandbox, path) as serve,
+        contextlib.closing(Sandbox(tmp_path / "other")) as other,
+        servers_in(other, path) as serve_other,
+    ):
+        check_long_chat(serve(*template), serve_other(*template, "--no-prefix-cache"))

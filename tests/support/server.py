@@ -1,13 +1,14 @@
 """A stock grpcio client of `hearth serve`."""
 
 import contextlib
+import os
 import shutil
 
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from support.processes import wait_until
-from support.programs import DEADLINE, run
+from support.processes import paused, wait_until
+from support.programs import DEADLINE, program, run
 from support.protos import api, api_grpc, open_channel
 
 LONG_CONTEXT = 1 << 16  # Even a tiny model needs many seconds to fill it.
@@ -105,3 +106,47 @@ class Server:
             health_pb2.HealthCheckRequest(service=service), timeout=DEADLINE, wait_for_ready=True
         )
         return answer.ServingStatus.Name(answer.status)
+
+
+def together(server, requests):
+    server.wait_until_idle()
+    with paused(server.sandbox.worker("GPU")):
+        streams = [server.stream(**fields) for fields in requests]
+        server.wait_for_requests(len(requests))
+    return [content(joined(stream)) for stream in streams]
+
+
+def alone(server, requests):
+    return [content(server.generate(**fields)) for fields in requests]
+
+
+def mixed_requests(prompts, max_tokens):
+    """Greedy and sampled, and some that score their prompts."""
+    return [
+        {
+            "token_ids": prompt,
+            "max_tokens": max_tokens + index,
+            "logprobs": 2,
+            "prompt_logprobs": 1 if index % 4 == 3 else None,
+            "sampling": {"temperature": index % 2, "seed": index, "frequency_penalty": index % 3},
+        }
+        for index, prompt in enumerate(prompts)
+    ]
+
+
+@contextlib.contextmanager
+def servers_in(sandbox, model_file):
+    servers = []
+
+    def start(*options, address=None, launcher=(), context=LONG_CONTEXT, path=model_file):
+        command = [*launcher, program("hearth"), "serve", path, "--hot-fraction", 0.3]
+        command += ["-c", context, "--grpc", address or "127.0.0.1:0", *options]
+        command += () if "--http" in options else ("--http", "127.0.0.1:0")
+        process = sandbox.start(*command, env=os.environ | sandbox.environment)
+        address = address or process.wait_for_log(r"gRPC on (\S+)\n")[1]
+        servers.append(Server(process, address, sandbox))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.channel.close()
