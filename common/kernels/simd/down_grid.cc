@@ -11,51 +11,62 @@ constexpr size_t kGridVectors = 2;
 constexpr size_t kGridColumns = kGridVectors * kLanes;
 using GridTotals = Floats[kGridVectors];
 
-// Where one group's vectors lie.
-struct GridSource {
-  GridSource(const DownMatrix& matrix, size_t group)
+// One group's columns. Its parts are their vectors.
+template <WeightType kType>
+struct GridColumns {
+  static constexpr Coding kCoding = coding_of(kType);
+
+  GridColumns(const DownMatrix& matrix, size_t group, size_t groups_ahead)
       : words(matrix.sub_scales(group)),
         extras(words + matrix.grid_bytes()),
         factors(matrix.factors(matrix.block(group))),
-        word_stride(4 * matrix.width) {}
+        word_stride(4 * matrix.width),
+        ahead(group + groups_ahead < matrix.groups ? groups_ahead * matrix.sub_scale_bytes() : 0) {}
+
+  HEARTH_SIMD_INLINE GridLanes<kType> lanes(size_t part) const {
+    const size_t column = part * kLanes;
+    GridLanes<kType> result{};
+    for (size_t k = 0; k < kCoding.bits; ++k)
+      (k + 1 < kCoding.bits ? result.indices[k] : result.signs) =
+          load<Words>(words + k * word_stride + 4 * column);
+    if constexpr (kCoding.sub_scale_bytes() == 1)
+      result.extras = as<Words>(load_signed_bytes(extras + column));
+    if constexpr (kCoding.sub_scale_bytes() == 2)
+      result.extras = as<Words>(widen(load<LaneHalves>(extras + 2 * column)));
+    return result;
+  }
+
+  HEARTH_SIMD_INLINE void fetch_ahead(size_t part) const {
+    for (size_t k = 0; k < kCoding.bits; ++k)
+      prefetch_to_l2(words + ahead + k * word_stride + part * kVectorBytes);
+    if (kCoding.sub_scale_bytes() > 0)
+      prefetch_to_l2(extras + ahead + part * kLanes * kCoding.sub_scale_bytes());
+  }
 
   const std::byte* words;
   const std::byte* extras;
   const std::byte* factors;
   size_t word_stride;
+  size_t ahead;  // The distance to the same columns of the group to fetch.
 };
 
 // kGridColumns columns of one group, unpacked.
 template <WeightType kType>
 struct GridStrip {
-  static constexpr Coding kCoding = coding_of(kType);
-  static constexpr int kHalves = kCoding.halves();
+  static constexpr int kHalves = coding_of(kType).halves();
   using Scaling = LaneScaling<kType, zero_code(kType)>;
 
-  // `ahead` is the distance to the same columns of the group to fetch.
-  HEARTH_SIMD_INLINE void unpack(const GridSource& source, size_t first, size_t ahead) {
-    for (size_t k = 0; k < kCoding.bits; ++k)
-      prefetch_to_l2(source.words + ahead + k * source.word_stride + 4 * first);
-    if (kCoding.sub_scale_bytes() > 0)
-      prefetch_to_l2(source.extras + ahead + first * kCoding.sub_scale_bytes());
+  // `runs` are those of the source's parts from `part` on.
+  HEARTH_SIMD_INLINE void unpack(const GridColumns<kType>& source, size_t part,
+                                 const GridRuns* runs) {
     HEARTH_UNROLL
     for (size_t v = 0; v < kGridVectors; ++v) {
-      const size_t column = first + v * kLanes;
-      const std::byte* words = source.words + 4 * column;
-      GridLanes<kType> lanes{load<Words>(words + (kCoding.bits - 1) * source.word_stride)};
-      if constexpr (kCoding.sub_scale_bytes() == 1)
-        lanes.extras = as<Words>(load_signed_bytes(source.extras + column));
-      if constexpr (kCoding.sub_scale_bytes() == 2)
-        lanes.extras = as<Words>(widen(load<LaneHalves>(source.extras + 2 * column)));
       HEARTH_UNROLL
-      for (unsigned i = 0; i < kGroupRuns; ++i) {
-        const Bytes run = lanes.run(
-            load<Words>(words + GridGroup::index_word(kCoding, i) * source.word_stride), i);
-        for (int which = 0; which < 2; ++which) quads[2 * i + which][v] = lanes.quad(run, which);
-      }
+      for (size_t i = 0; i < kGroupQuads; ++i) quads[i][v] = runs[v].quad<kType>(i);
+      const Floats factors = load_halves(source.factors + 2 * (part + v) * kLanes);
       for (int half = 0; half < kHalves; ++half)
-        scalings[half][v] = Scaling::of(load_halves(source.factors + 2 * column), Floats{},
-                                        lanes.sub_scales(), half);
+        scalings[half][v] =
+            Scaling::of(factors, Floats{}, source.lanes(part + v).sub_scales(), half);
     }
   }
 
@@ -103,14 +114,18 @@ GroupInput listed_input(const DownMatrix& matrix, const DownList& list, size_t b
 
 template <WeightType kType>
 HEARTH_SIMD void list_grids(const DownMatrix matrix, const DownList& list, float* out) {
+  const size_t parts = matrix.width / kLanes;
   size_t begin = 0;
   for (const DownList::Group& group : list.groups) {
     const GroupInput input = listed_input(matrix, list, std::exchange(begin, group.end), group);
-    const GridSource source(matrix, group.index);
-    const size_t ahead = group.index + 1 < matrix.groups ? matrix.sub_scale_bytes() : 0;
-    for (size_t column = 0; column < matrix.width; column += kGridColumns) {
+    const GridColumns<kType> source(matrix, group.index, 1);
+    GridRuns runs[kGridBatch];
+    for (size_t part = 0; part < parts; part += kGridVectors) {
+      if (part % kGridBatch == 0)
+        expand_grids<kType>(source, part, std::min(kGridBatch, parts - part), runs);
+      const size_t column = part * kLanes;
       GridStrip<kType> strip;
-      strip.unpack(source, column, ahead);
+      strip.unpack(source, part, runs + part % kGridBatch);
       GridTotals totals;
       for (size_t v = 0; v < kGridVectors; ++v) totals[v] = load<Floats>(out + column + v * kLanes);
       strip.add(input, totals);
@@ -122,12 +137,16 @@ HEARTH_SIMD void list_grids(const DownMatrix matrix, const DownList& list, float
 template <WeightType kType>
 HEARTH_SIMD void block_grids(const DownMatrix matrix, const DownBlock& block, float* out) {
   GridStrip<kType> strips[DownBlock::kMaxGroups];
-  const bool more = block.first_group + 2 * block.groups <= matrix.groups;
-  const size_t ahead = more ? block.groups * matrix.sub_scale_bytes() : 0;
-  for (size_t column = block.first_column; column < block.first_column + block.columns;
-       column += kGridColumns) {
-    for (size_t g = 0; g < block.groups; ++g)
-      strips[g].unpack({matrix, block.first_group + g}, column, ahead);
+  GridRuns runs[DownBlock::kMaxGroups][kGridBatch];
+  const size_t parts = block.columns / kLanes;
+  for (size_t done = 0; done < parts; done += kGridVectors) {
+    const size_t column = block.first_column + done * kLanes;
+    for (size_t g = 0; g < block.groups; ++g) {
+      const GridColumns<kType> source(matrix, block.first_group + g, block.groups);
+      if (done % kGridBatch == 0)
+        expand_grids<kType>(source, column / kLanes, std::min(kGridBatch, parts - done), runs[g]);
+      strips[g].unpack(source, column / kLanes, runs[g] + done % kGridBatch);
+    }
     for (size_t token = 0; token < block.tokens; ++token) {
       const GroupInput* inputs = block.inputs + token * matrix.groups + block.first_group;
       float* target = out + token * matrix.width + column;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "common/base/buffer.h"
 #include "common/kernels/simd/grid_lanes.h"
 #include "common/kernels/simd/kernels.h"
 
@@ -12,7 +13,8 @@ struct Product {
   Inputs inputs;
   float* out;
   size_t out_stride;
-  bool fetches = true;  // Its rows are not in a cache yet.
+  bool fetches = true;                 // Its rows are not in a cache yet.
+  const GridRuns* expanded = nullptr;  // For a grid type: the parts of each vector of rows.
 
   Product from_token(size_t first) const {
     return {matrix,
@@ -20,7 +22,8 @@ struct Product {
             inputs.slice(first, inputs.tokens - first),
             out + first * out_stride,
             out_stride,
-            fetches && first == 0};
+            fetches && first == 0,
+            expanded};
   }
 };
 
@@ -62,6 +65,45 @@ HEARTH_SIMD_INLINE CodesOf<kType> tile_quad(const VectorRows& rows, size_t tile,
   return codes_of<kType>(bytes);
 }
 
+// Of the groups from `group` on. The row's first lie `start` bytes into it.
+template <WeightType kType>
+HEARTH_SIMD_INLINE Ints sub_scales_of(const VectorRows& rows, size_t start, size_t group) {
+  constexpr size_t kBytes = coding_of(kType).sub_scale_bytes();
+  if constexpr (kBytes == 1) return signed_bytes_of_rows(rows, start + group);
+  if constexpr (kBytes == 2) return widen(load_rows<LaneHalves>(rows, start + 2 * group));
+  return Ints{};
+}
+
+inline constexpr size_t kTileParts = kTileGroups / kRowLanes;
+
+// A vector's rows of a grid type. Its parts are those of each tile in turn.
+template <WeightType kType>
+struct GridRows {
+  static constexpr Coding kCoding = coding_of(kType);
+  static constexpr size_t kTileBytes = code_bytes(kType, kTile);
+
+  HEARTH_SIMD_INLINE GridLanes<kType> lanes(size_t part) const {
+    const size_t at = part / kTileParts * kTileBytes + part % kTileParts * kRowLanes * kQuad;
+    GridLanes<kType> result{};
+    for (size_t k = 0; k < kCoding.bits; ++k)
+      (k + 1 < kCoding.bits ? result.indices[k] : result.signs) =
+          load_rows<Words>(rows, at + k * kQuad * kTileGroups);
+    result.extras = as<Words>(sub_scales_of<kType>(rows, sub_scales_at, part * kRowLanes));
+    return result;
+  }
+
+  HEARTH_SIMD_INLINE void fetch_ahead(size_t part) const {
+    constexpr size_t kBytes = kTileBytes + kTileGroups * kCoding.sub_scale_bytes() + 2;
+    for (const std::byte* next : ahead) {
+      for (size_t line = 0; line < kBytes; line += kCacheLine)
+        prefetch(next + part / kTileParts * kBytes + line);
+    }
+  }
+
+  VectorRows rows, ahead;
+  size_t sub_scales_at;
+};
+
 // Some rows against some tokens, with a sum for each lane of a tile.
 template <WeightType kType, size_t kTokens, size_t kVectors>
 struct TileSums {
@@ -74,6 +116,8 @@ struct TileSums {
   // Lanes `lane` and on of tile `n`, which has `groups` groups. In a short one, the spare lanes
   // read other codes, which meet zero inputs, and other factors, which may be NaN.
   struct Part {
+    size_t number() const { return n * kTileParts + lane / kRowLanes; }
+
     size_t n, groups, lane;
   };
 
@@ -116,7 +160,6 @@ struct TileSums {
     constexpr int kQuads = kGroupQuads / kHalves;
     // Quads whose products, two each, fit in a 16-bit lane.
     constexpr int kRun = std::min(kQuads, 128 / code_limit(kType));
-    [[maybe_unused]] Bytes runs[kVectors];
     HEARTH_UNROLL
     for (int i = 0; i < kQuads; ++i) {
       // Where it can, it takes the two quads of a word one after the other.
@@ -126,12 +169,7 @@ struct TileSums {
       HEARTH_UNROLL
       for (size_t v = 0; v < kVectors; ++v) {
         if constexpr (kCoding.has_grid()) {
-          if (quad % 2 == 0) {
-            runs[v] =
-                grid(rows[v], part)
-                    .run(word(rows[v], part, GridGroup::index_word(kCoding, quad / 2)), quad / 2);
-          }
-          weights[v] = GridLanes<kType>::quad(runs[v], quad % 2);
+          weights[v] = expanded[part.number()].template quad<kType>(quad);
         } else {
           weights[v] = tile_quad<kType>(rows[v], start(part), kQuad * part.groups, quad);
         }
@@ -160,27 +198,13 @@ struct TileSums {
         factors[i] = lanes < static_cast<int>(part.groups) ? factors[i] : Floats{};
       }
     }
-    const Ints words = kCoding.has_grid() ? grid(from, part).sub_scales() : sub_scales(from, part);
+    Ints words = sub_scales_of<kType>(from, sub_scales_at, group);
+    if constexpr (kCoding.has_grid())
+      words = GridRows<kType>{from, {}, sub_scales_at}.lanes(part.number()).sub_scales();
     return Scaling::of(factors[0], factors[1], words, half);
   }
 
-  HEARTH_SIMD_INLINE Ints sub_scales(const VectorRows& from, Part part) const {
-    const size_t at =
-        sub_scales_at + (part.n * kTileGroups + part.lane) * kCoding.sub_scale_bytes();
-    if constexpr (kCoding.sub_scale_bytes() == 1) return signed_bytes_of_rows(from, at);
-    if constexpr (kCoding.sub_scale_bytes() == 2) return widen(load_rows<LaneHalves>(from, at));
-    return Ints{};
-  }
-
   static size_t start(Part part) { return part.n * code_bytes(kType, kTile) + kQuad * part.lane; }
-
-  HEARTH_SIMD_INLINE static Words word(const VectorRows& from, Part part, size_t k) {
-    return load_rows<Words>(from, start(part) + k * kQuad * part.groups);
-  }
-
-  HEARTH_SIMD_INLINE GridLanes<kType> grid(const VectorRows& from, Part part) const {
-    return {word(from, part, kCoding.bits - 1), as<Words>(sub_scales(from, part))};
-  }
 
   HEARTH_SIMD_INLINE const InputTile& input(size_t token, Part part) const {
     return tiles[token * token_stride + part.n];
@@ -190,6 +214,7 @@ struct TileSums {
   size_t token_stride;
   size_t sub_scales_at;
   size_t factors_at[2];
+  const GridRuns* expanded;  // For a grid type, which has one vector: each of its parts.
   VectorRows rows[kVectors];
   Floats totals[kVectors][kTokens];
 };
@@ -249,6 +274,35 @@ HEARTH_SIMD void multiply_codes(const Product& product) {
   }
 }
 
+// Rows `first` and on of the list. Past its end, the last stands in.
+HEARTH_SIMD_INLINE VectorRows vector_rows(const RowMatrix& matrix, Rows rows, size_t first) {
+  VectorRows result;
+  for (size_t r = 0; r < kVectorRows; ++r)
+    result[r] = matrix.row(rows[std::min(first + r, rows.count - 1)]);
+  return result;
+}
+
+template <WeightType kType, size_t kTokens>
+HEARTH_SIMD void multiply_expanded(const Product& product) {
+  const RowMatrix matrix = typed<kType>(product.matrix);
+  const size_t tiles = product.inputs.tile_count();
+  for (size_t first = 0; first < product.rows.count; first += kVectorRows) {
+    TileSums<kType, kTokens, 1> sums{product.inputs.tiles,
+                                     tiles,
+                                     matrix.sub_scale_offset(),
+                                     {matrix.factor_offset()},
+                                     product.expanded + first / kVectorRows * tiles * kTileParts,
+                                     {vector_rows(matrix, product.rows, first)}};
+    for (size_t n = 0; n < tiles; ++n) sums.add_tile(n, kTileGroups);
+    for (size_t t = 0; t < kTokens; ++t) {
+      const std::array<float, kVectorRows> results = sum_rows(sums.totals[0][t]);
+      for (size_t r = 0; r < kVectorRows; ++r)
+        product.out[t * product.out_stride + std::min(first + r, product.rows.count - 1)] =
+            results[r];
+    }
+  }
+}
+
 // Its four runs also hide the latency of each row's one chain of sums.
 template <WeightType kType, size_t kTokens>
 HEARTH_SIMD void multiply_floats(const Product& product) {
@@ -299,6 +353,8 @@ void multiply_in_blocks(const Product& product) {
   for (; token + kTokens <= product.inputs.tokens; token += kTokens) {
     if constexpr (is_float(kType)) {
       multiply_floats<kType, kTokens>(product.from_token(token));
+    } else if constexpr (coding_of(kType).has_grid()) {
+      multiply_expanded<kType, kTokens>(product.from_token(token));
     } else {
       multiply_codes<kType, kTokens>(product.from_token(token));
     }
@@ -307,12 +363,50 @@ void multiply_in_blocks(const Product& product) {
     multiply_in_blocks<kType, (kTokens + 1) / 2>(product.from_token(token));
 }
 
+// Looking up a row's points takes longer than multiplying them, so it is done once for all tokens.
+template <WeightType kType>
+HEARTH_SIMD void multiply_grids(Product product) {
+  constexpr size_t kRoom = (size_t{64} << 10) / sizeof(GridRuns);
+  const RowMatrix matrix = typed<kType>(product.matrix);
+  const Rows all = product.rows;
+  const size_t parts = matrix.columns / kTile * kTileParts;
+  GridRuns usual[kRoom];
+  const Buffer larger = parts > kRoom ? Buffer(parts * sizeof(GridRuns)) : Buffer();
+  GridRuns* const room = parts > kRoom ? reinterpret_cast<GridRuns*>(larger.data()) : usual;
+  // Few tokens want the rows in L1, and many want their inputs there.
+  const size_t vectors =
+      std::max<size_t>(1, kRoom / parts / (product.inputs.tokens > kMaxRowTokens ? 1 : 8));
+  product.expanded = room;
+  for (size_t first = 0; first < all.count; first += vectors * kVectorRows) {
+    product.rows = {all.first + first, std::min(vectors * kVectorRows, all.count - first),
+                    all.list != nullptr ? all.list + first : nullptr};
+    for (size_t v = 0; v * kVectorRows < product.rows.count; ++v) {
+      const size_t entry = first + v * kVectorRows;
+      const GridRows<kType> source{vector_rows(matrix, all, entry),
+                                   vector_rows(matrix, all, entry + 2 * kVectorRows),
+                                   matrix.sub_scale_offset()};
+      for (size_t part = 0; part < parts; part += kGridBatch)
+        expand_grids<kType>(source, part, std::min(kGridBatch, parts - part),
+                            room + v * parts + part);
+    }
+    multiply_in_blocks<kType>(product);
+    product.out += product.rows.count;
+  }
+}
+
 }  // namespace
 
 void multiply(const RowMatrix& matrix, Rows rows, const Inputs& inputs, float* out,
               size_t out_stride) {
   const Product product{matrix, rows, inputs, out, out_stride};
-  with_type(matrix.type, [&](auto type) { multiply_in_blocks<decltype(type)::value>(product); });
+  with_type(matrix.type, [&](auto type) {
+    constexpr WeightType kType = decltype(type)::value;
+    if constexpr (coding_of(kType).has_grid()) {
+      multiply_grids<kType>(product);
+    } else {
+      multiply_in_blocks<kType>(product);
+    }
+  });
 }
 
 }  // namespace hearth::HEARTH_ISA
