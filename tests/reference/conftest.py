@@ -12,7 +12,7 @@ from support.programs import ROOT, run
 
 # Its source distribution holds all of llama.cpp's source.
 LLAMA_CPP_PYTHON = "0.3.38"
-FILES = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
+FILES = ["config.json", "generation_config.json", "tokenizer*.json", "model*.safetensors*"]
 
 
 @pytest.fixture(scope="session")

@@ -188,7 +188,9 @@ def test_a_gguf_that_llama_cpp_split(checkpoint, converted, llama_cpp_program, t
     assert host_kl(first, checkpoint("qwen3").expected) < FLOAT_KL_BOUND
 
 
-@pytest.mark.parametrize("name", ["Qwen/Qwen2.5-0.5B-Instruct", "Qwen/Qwen3-0.6B"])
+@pytest.mark.parametrize(
+    "name", ["Qwen/Qwen2.5-0.5B-Instruct", "Qwen/Qwen3-0.6B", "HuggingFaceTB/SmolLM3-3B"]
+)
 def test_real_weights(download, name):
     try:
         folder = download(name)
