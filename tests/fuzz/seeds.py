@@ -11,14 +11,16 @@ import gguf
 
 from support import tokenizer_files as files
 from support.architectures import ARCHITECTURES, MIXTURES
+from support.delta_net import DeltaNet
 from support.gguf_file import write_gguf
-from support.model_folder import write_folder
+from support.model_folder import write_folder, write_mxfp4_folder
 from support.powerinfer_file import with_predictors, write_powerinfer
 from support.profile_file import PREDICTOR, THRESHOLD, hand_made
 from support.random_templates import VARIABLES, random_template
 from support.tiny_model import GPT2, OPT, Config, Model, random_model
 
 SEAL_BYTES = 64
+RECENT = ("qwen35-moe", "qwen3-next", "gpt-oss", "gemma4-moe")
 
 
 def smallest(config: Config, layers: int = 1) -> Model:
@@ -33,6 +35,10 @@ def smallest(config: Config, layers: int = 1) -> Model:
             "shared_neurons": min(config.experts.shared_neurons, 32),
         }
         sizes["experts"] = replace(config.experts, dense_layers=0, **small)
+    if config.delta_net:
+        layers, sizes["delta_net"] = 2, DeltaNet(1, 2, 32, 32, attention_every=2)
+    if config.global_heads:
+        layers, sizes = 2, sizes | {"global_layers": (1,), "global_heads": (1, 32)}
     if config.family == "falcon":
         sizes["neurons"] = 4 * sizes["width"]
     return random_model(replace(config, layers=layers, vocabulary=8, context=8, **sizes))
@@ -59,7 +65,15 @@ def gguf_seeds(scratch: Path) -> Iterator[bytes]:
     for config, weight_type in [(Config(), "Q4_0"), (Config(tied=True), "F16"), (GPT2, "Q8_0")]:
         path = scratch / weight_type
         yield write_gguf(path, smallest(config), weight_type, amend=shrink_vocabulary).read_bytes()
-    for name in ("yarn-options", "phi4-mini", "gemma3", "falcon-40b", "granite-moe", "glm4-moe"):
+    for name in (
+        "yarn-options",
+        "phi4-mini",
+        "gemma3",
+        "falcon-40b",
+        "granite-moe",
+        "glm4-moe",
+        *RECENT,
+    ):
         model = smallest((ARCHITECTURES | MIXTURES)[name])
         yield write_gguf(scratch / name, model, "Q5_1", amend=shrink_vocabulary).read_bytes()
     write_powerinfer(scratch / "powerinfer", with_predictors(smallest(OPT), [32]), "Q4_0", 0.5)
@@ -77,10 +91,12 @@ def safetensors_seeds(scratch: Path) -> Iterator[bytes]:
     for name in ("llama3-rope", "phi4-mini", "gemma3", "falcon-40b", "opt-350m", "fatrelu"):
         folder = write_folder(scratch / name, smallest(ARCHITECTURES[name]), "F16")
         yield packed(folder, skip="tokenizer")
-    for name in ("qwen2-moe", "mixtral", "granite-moe", "glm4-moe"):
+    for name in ("qwen2-moe", "mixtral", "granite-moe", "glm4-moe", *RECENT):
         yield packed(
             write_folder(scratch / name, smallest(MIXTURES[name]), "F16"), skip="tokenizer"
         )
+    _, folder = write_mxfp4_folder(scratch / "mxfp4", smallest(MIXTURES["gpt-oss"]), shards=1)
+    yield packed(folder, skip="tokenizer")
 
 
 def profile_seeds(scratch: Path) -> Iterator[bytes]:

@@ -30,7 +30,7 @@ MARKERS = {
 NAMES = [
     *("gpt-2", "mpt", "smollm", "command-r", "falcon", "falcon3", "smaug-bpe", "megrez", "qwen35"),
     *("bailingmoe", "seed-coder", "tekken", "kanana2", "poro-chat", "viking", "deepseek-coder"),
-    *("deepseek-llm", "deepseek-v3"),
+    *("deepseek-llm", "deepseek-v3", "gpt-4o"),
 ]
 SEPARATOR = "\n__ggml_vocab_test__\n"
 
@@ -77,7 +77,7 @@ def test_gpt2_from_vocab_and_merges(gpt2, tmp_path):
 def test_pre_tokenizers_against_llama_cpp(llama_cpp_program, name, tmp_path):
     """The text is in NFC, and in ASCII where case counts, since llama.cpp knows no more."""
     text = unicodedata.normalize("NFC", mixed_text(3000, extra=["12345678", "#tag", "(", "。"]))
-    if name in ("tekken", "kanana2"):
+    if name in ("tekken", "kanana2", "gpt-4o"):
         text = text.encode("ascii", "ignore").decode()
     if name.startswith("deepseek"):  # It finds U+3000 in no range, and older builds ~ in no class.
         text = text.replace("\u3000", "").replace("~", "")

@@ -57,6 +57,17 @@ TEST_P(Repacking, DownKeepsEveryWeightOfScatteredNeurons) {
   }
 }
 
+TEST_P(Repacking, TakesAtMostATenthMoreThanTheFile) {
+  // The sides of the experts and FFNs of published models.
+  for (const size_t columns : {512, 704, 768, 2048, 2880, 5120}) {
+    if (columns != whole_blocks(GetParam(), columns)) continue;
+    const Tensor tensor = random_tensor(GetParam(), 2048, columns, 1);
+    const size_t rows = RowMatrix{nullptr, tensor.type, tensor.rows, columns}.bytes();
+    const size_t down = loader.load_down(tensor, random_subset(columns, 1, 0), memory).bytes();
+    EXPECT_LE(10 * std::max(rows, down), 11 * tensor.bytes()) << columns;
+  }
+}
+
 TEST_P(Repacking, BlockSquaresAreThoseOfTheWeights) {
   const Tensor tensor = random_tensor(GetParam(), 2, 1280, 1);
   std::vector<std::byte> scratch;
