@@ -32,7 +32,7 @@ ForwardPass::ForwardPass(const Model& model, size_t context_length, const StepLi
       first_gpu_layer_(devices.first_gpu_layer),
       head_on_gpu_(devices.gpu != nullptr && devices.head_on_gpu),
       marks_(layout.max_instructions()),
-      inputs_(model, context_length, limits.state.rings, layout.shape, loader, devices.host) {
+      inputs_(model, context_length, limits, loader, devices.host) {
   for (const ColdLayout& cold : layout.cold) cold_.emplace_back(memory, cold, layout.shape);
   devices.host.share(memory.bytes());
   if (devices.gpu != nullptr) {
@@ -52,6 +52,7 @@ ForwardPass::ForwardPass(const Model& model, size_t context_length, const StepLi
       state.slots = buffers.allocate(BufferId::kStateSlots);
       parts.push_back({&device_of_layer(i).device, state.slots, bytes});
     }
+    if (held_bytes(model.layers[i]) > 0) state.held = buffers.allocate(BufferId::kHeldInputs);
   }
   checkpoints_.emplace(std::move(parts), devices.checkpoints);
   TableMemory buffers(head_device().device, head_buffers(model));

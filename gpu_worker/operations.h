@@ -112,12 +112,19 @@ struct AttentionOp {
   }
 };
 
-// One sequence's tokens in a step.
+// One sequence's tokens in a step. A recurrent state cannot be cut back, so tokens that may yet be
+// rejected are *tentative*: they stay out of the slot's state, and their inputs are held. The next
+// run replays those that were accepted. That costs a hundredth of a state for each token.
 struct StateRun {
   uint32_t first_token;
   uint32_t tokens;
   uint32_t slot;
-  uint32_t continues;  // 0 if they start the sequence, whatever the slot holds.
+  uint32_t continues;      // 0 if they start the sequence, whatever the slot holds.
+  uint32_t replayed = 0;   // The first of the held tokens, which come before `tokens`.
+  uint32_t tentative = 0;  // The last of both together.
+
+  constexpr uint32_t length() const { return replayed + tokens; }
+  constexpr uint32_t settled() const { return length() - tentative; }
 };
 
 // All of a gated delta net between its matrices; see DeltaNetSpec.
@@ -138,18 +145,36 @@ struct DeltaNetOp {
   const float* queries = nullptr;
   const float* keys = nullptr;
   const float* values = nullptr;
-  float* gates = nullptr;  // These three may be overwritten.
-  float* betas = nullptr;
-  float* alphas = nullptr;
-  float* convolved = nullptr;  // Scratch: [tokens][channels].
+  float* gates = nullptr;  // May be overwritten.
+  const float* betas = nullptr;
+  const float* alphas = nullptr;
+  float* convolved = nullptr;  // Scratch: [tokens + run_count * max_held][input_stride].
   float* states = nullptr;     // [slots][state_floats]
   float* out = nullptr;
+  float* held = nullptr;  // [slots][max_held][input_stride]
+  uint32_t max_held = 0;
 
-  // Of the convolution.
-  constexpr const float* input(size_t token, uint32_t channel) const {
+  // One of DeltaNetShape::inputs(). `number` counts the run's replayed tokens, and then its own.
+  constexpr const float* input(const StateRun& run, uint32_t number, uint32_t column) const {
+    if (number < run.replayed) return held_inputs(run, number) + column;
+    const size_t token = run.first_token + number - run.replayed;
     const uint32_t each = shape.keys();
-    if (channel >= 2 * each) return values + token * shape.values() + (channel - 2 * each);
-    return (channel < each ? queries : keys) + token * each + channel % each;
+    if (column >= shape.channels()) {
+      const uint32_t heads = shape.value_heads;
+      const uint32_t head = column - shape.channels();
+      return (head < heads ? betas : alphas) + token * heads + head % heads;
+    }
+    if (column >= 2 * each) return values + token * shape.values() + (column - 2 * each);
+    return (column < each ? queries : keys) + token * each + column % each;
+  }
+  // The same for a channel, counting from the oldest token of the history. Null stands for zeros.
+  constexpr const float* seen(const StateRun& run, uint32_t index, uint32_t channel) const {
+    const uint32_t earlier = shape.taps - 1;
+    if (index >= earlier) return input(run, index - earlier, channel);
+    return run.continues != 0 ? history(run) + index * shape.channels() + channel : nullptr;
+  }
+  constexpr float* held_inputs(const StateRun& run, uint32_t number) const {
+    return held + (size_t{run.slot} * max_held + number) * shape.input_stride();
   }
   constexpr float* state(const StateRun& run) const {
     return states + size_t{run.slot} * shape.state_floats();

@@ -16,15 +16,17 @@ void check_index(const char* what, size_t index, size_t limit) {
 
 }  // namespace
 
-StepInputs::StepInputs(const Model& model, size_t context, bool rings, const LinkShape& shape,
+StepInputs::StepInputs(const Model& model, size_t context, const StepLimits& limits,
                        WeightLoader& loader, Device& host)
     : model_(model),
       host_(host),
       embedding_(loader.load_rows(model.embedding, host)),
       positions_(loader.load_rows(model.positions, host)),
       project_in_(loader.load_rows(model.project_in, host)),
-      max_outputs_(shape.max_outputs),
-      pages_in_ring_(rings ? hearth::ring_pages(sliding_window(model)) : 0) {
+      max_tokens_(limits.tokens),
+max_outputs_(limits.logit_rows),
+max_tentative_(limits.draft_tokens),
+      pages_in_ring_(limits.state.rings ? hearth::ring_pages(sliding_window(model)) : 0) {
   for (const Rope& rope : model.ropes) frequencies_.push_back(rope.frequencies(context));
 }
 
@@ -71,7 +73,7 @@ void StepInputs::rotate() {
 }
 
 void StepInputs::add_slice(const SliceEntry& slice, const GpuChannel& channel) {
-  check_index("slice length", slice.tokens - size_t{1}, channel.tokens.size() - tokens());
+  check_index("slice length", slice.tokens - size_t{1}, max_tokens_ - tokens());
   check_index("page count", slice.pages, channel.pages.size() - pages.size() + 1);
   check_index("output count", slice.outputs,
               std::min<size_t>(slice.tokens, max_outputs_ - outputs.size()) + 1);
@@ -83,8 +85,11 @@ void StepInputs::add_slice(const SliceEntry& slice, const GpuChannel& channel) {
     pages.push_back(page);
   }
   check_index("state slot", slice.slot, channel.slices.size());
+  check_index("replayed count", slice.replayed, max_tentative_ + 1);
+  check_index("tentative count", slice.tentative,
+              std::min(max_tentative_, slice.replayed + slice.tokens) + 1);
   runs.push_back({static_cast<uint32_t>(tokens()), slice.tokens, slice.slot,
-                  slice.first_position > 0 ? 1U : 0U});
+                  slice.first_position > 0 ? 1U : 0U, slice.replayed, slice.tentative});
   for (size_t i = 0; pages_in_ring_ > 0 && i < slice.pages; ++i)
     ring_pages.push_back(slice.slot * pages_in_ring_ + i % pages_in_ring_);
   for (uint32_t i = 0; i < slice.tokens; ++i) {

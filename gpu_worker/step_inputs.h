@@ -6,6 +6,7 @@
 #include "common/kernels/weight_loader.h"
 #include "common/link/layout.h"
 #include "gpu_worker/device.h"
+#include "common/memory/buffer_table.h"
 
 namespace hearth {
 
@@ -13,8 +14,8 @@ namespace hearth {
 class StepInputs {
  public:
   // Loads the model's tables into `host`, since a step reads only a row for each token. Borrows
-  // that and the model. `context` is that of one sequence, and `rings` is as in StateFormat.
-  StepInputs(const Model& model, size_t context, bool rings, const LinkShape& shape,
+  // that and the model. `context` is that of one sequence.
+  StepInputs(const Model& model, size_t context, const StepLimits& limits,
              WeightLoader& loader, Device& host);
 
   const RowMatrix& embedding() const { return embedding_; }
@@ -24,6 +25,7 @@ class StepInputs {
 
   size_t tokens() const { return places.size(); }
   std::span<const SliceEntry> slices() const { return slices_; }
+  uint32_t max_tentative() const { return max_tentative_; }
 
   // Positions in the KV cache that any of the step's tokens sees. A `window` of 0 sees all.
   size_t seen_tokens(size_t window) const;
@@ -50,7 +52,8 @@ class StepInputs {
   Device& host_;
   RowMatrix embedding_, positions_, project_in_;
   std::vector<float> rows_;  // Out of those tables.
-  size_t max_outputs_;
+  size_t max_tokens_, max_outputs_;
+  uint32_t max_tentative_;
   size_t pages_in_ring_;  // 0 with no rings.
   std::vector<SliceEntry> slices_;
   std::vector<std::vector<float>> frequencies_;  // For each of the model's ropes.

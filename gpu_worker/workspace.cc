@@ -7,7 +7,7 @@ namespace hearth {
 
 Workspace Workspace::on(Device& device, const BufferTable& table, std::byte* room) {
   static_assert(sizeof(TokenPlace) == 2 * sizeof(uint32_t) &&
-                sizeof(StateRun) == 4 * sizeof(uint32_t));
+                sizeof(StateRun) == 6 * sizeof(uint32_t));
   std::map<BufferId, std::byte*> addresses;
   std::map<BufferId, std::span<std::byte>> staging;
   size_t scratch_bytes = 0;

@@ -36,6 +36,8 @@ struct SliceEntry {
   // Checkpoints that the slot is filled from before the step, and copied to after it.
   uint32_t restore = kNoCheckpoint;
   uint32_t save = kNoCheckpoint;
+  uint32_t replayed = 0;  // These two are as in Slice.
+  uint32_t tentative = 0;
 };
 
 }  // namespace hearth

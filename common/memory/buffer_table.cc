@@ -59,12 +59,13 @@ void add_activations(BufferTable& table, const DeltaNetSpec& spec, const StepLim
                                    {kAttended, shape.values()},
                                    {kGates, shape.values()},
                                    {kBetas, shape.value_heads},
-                                   {kAlphas, shape.value_heads},
-                                   {kConvolved, shape.channels()}}) {
+                                   {kAlphas, shape.value_heads}}) {
     share_buffer(table, id, limits.tokens * floats * kWord);
   }
+  share_buffer(table, kConvolved,
+               (limits.tokens + limits.sequences * limits.draft_tokens) * shape.input_stride() * kWord);
   if (std::ranges::count(table, kStateRuns, &BufferSpec::id) == 0)
-    table.push_back({kStateRuns, limits.sequences * 4 * kWord, true});
+    table.push_back({kStateRuns, limits.sequences * 6 * kWord, true});
 }
 
 void add_weights(BufferTable& table, const AttentionSpec& attention, const LayerPlan& /*plan*/) {
@@ -154,6 +155,8 @@ BufferTable layer_buffers(const LayerSpec& layer, const LayerPlan& plan, const S
   const auto [per_page, per_slot] = state_size(layer, limits.state);
   BufferTable table = {{BufferId::kStatePages, limits.kv_pages * per_page}};
   if (per_slot > 0) table.push_back({BufferId::kStateSlots, limits.sequences * per_slot});
+  if (const size_t each = held_bytes(layer); each > 0)
+    table.push_back({BufferId::kHeldInputs, limits.sequences * limits.draft_tokens * each});
   const auto add_part = [&](const auto& part) { add_weights(table, part, plan); };
   std::visit(add_part, layer.mixer);
   std::visit(add_part, layer.feed_forward);

@@ -52,6 +52,7 @@ enum class BufferId {
   kWeights,  // Each tensor has a row with this id.
   kStatePages,
   kStateSlots,
+  kHeldInputs,
 };
 
 struct BufferSpec {
@@ -69,10 +70,13 @@ struct StepLimits {
   size_t kv_pages = 0;
   size_t piece_bytes = 0;  // Of the largest piece that a CPU worker can lend; 0 if none can.
   StateFormat state;
-  size_t sequences = 1;  // Each has a state slot.
+  size_t sequences = 1;     // Each has a state slot.
+  size_t draft_tokens = 0;  // The most that one sequence has tentative.
 
   StepLimits with_pieces(bool any) const {
-    return {tokens, logit_rows, kv_pages, any ? piece_bytes : 0, state, sequences};
+    StepLimits limits = *this;
+    if (!any) limits.piece_bytes = 0;
+    return limits;
   }
 };
 

@@ -29,6 +29,11 @@ StateSize state_size(const Model& model, StateFormat format) {
   return total;
 }
 
+size_t held_bytes(const LayerSpec& layer) {
+  const auto* spec = std::get_if<DeltaNetSpec>(&layer.mixer);
+  return spec != nullptr ? spec->shape.input_stride() * sizeof(float) : 0;
+}
+
 size_t sliding_window(const Model& model) {
   for (const LayerSpec& layer : model.layers) {
     const auto* attention = std::get_if<AttentionSpec>(&layer.mixer);

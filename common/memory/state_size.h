@@ -31,6 +31,9 @@ struct StateSize {
 StateSize state_size(const LayerSpec& layer, StateFormat format);
 StateSize state_size(const Model& model, StateFormat format);  // Of all layers.
 
+// What a recurrent layer holds of each token that may yet be rejected; 0 for any other.
+size_t held_bytes(const LayerSpec& layer);
+
 // That of every layer that has one, or 0.
 size_t sliding_window(const Model& model);
 

@@ -14,6 +14,9 @@ namespace hearth {
 // A step of more tokens than this is long: matrix products beat reading the weights per token.
 inline constexpr size_t kShortStepTokens = 32;
 
+// Of one sequence's draft, so that a step that checks it is short.
+inline constexpr size_t kMaxDraftTokens = kShortStepTokens - 1;
+
 // Warps that attention is cut into when there are few tokens: enough for the largest cards.
 inline constexpr size_t kAttentionTasks = 2048;
 

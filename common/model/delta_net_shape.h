@@ -28,6 +28,12 @@ struct DeltaNetShape {
     return heads_cycle ? value_head % key_heads : value_head / (value_heads / key_heads);
   }
 
+  // What a token brings: the channels, each value head's beta, and then each one's alpha.
+  constexpr uint32_t inputs() const { return channels() + 2 * value_heads; }
+  constexpr uint32_t input_stride() const { return (inputs() + 3) / 4 * 4; }
+  constexpr uint32_t beta_input(uint32_t head) const { return channels() + head; }
+  constexpr uint32_t alpha_input(uint32_t head) const { return channels() + value_heads + head; }
+
   // A sequence's state is each head's matrix, in an order that is the device's, and then the
   // convolution's inputs for the last taps - 1 tokens.
   constexpr uint32_t matrix_floats() const { return key_width * values(); }

@@ -25,14 +25,21 @@ class HostDeltaNet {
       std::array<float, (kTokensAtOnce + DeltaNetShape::kMaxTaps) * DeltaNetShape::kMaxHeadWidth>;
   struct Scratch {
     Vectors inputs, queries, keys, values, results;
+    std::array<float, size_t{DeltaNetShape::kMaxHeadWidth} * DeltaNetShape::kMaxHeadWidth> state;
   };
 
-  // In these, `run` has up to kTokensAtOnce tokens.
-  void convolve(const DeltaNetOp& op, const StateRun& run, uint32_t channel, size_t width,
+  // Up to kTokensAtOnce of a run's tokens, numbered as for DeltaNetOp::input(). They are all
+  // settled, or are the tentative ones.
+  struct Stretch {
+    const StateRun& run;
+    uint32_t first, tokens;
+  };
+
+  void convolve(const DeltaNetOp& op, const Stretch& stretch, uint32_t channel, size_t width,
                 Vectors& inputs, Vectors& out) const;
-  void run_key_head(const DeltaNetOp& op, const StateRun& run, uint32_t head,
+  void run_key_head(const DeltaNetOp& op, const Stretch& stretch, uint32_t head,
                     Scratch& scratch) const;
-  void run_value_head(const DeltaNetOp& op, const StateRun& run, uint32_t head,
+  void run_value_head(const DeltaNetOp& op, const Stretch& stretch, uint32_t head,
                       Scratch& scratch) const;
 
   const Kernels& kernels_;

@@ -61,7 +61,9 @@ void DeltaNet::mix(const StepContext& step, const LayerState& state, const float
                              .alphas = space.alphas,
                              .convolved = space.convolved,
                              .states = reinterpret_cast<float*>(state.slots),
-                             .out = space.attended});
+                             .out = space.attended,
+.held = reinterpret_cast<float*>(state.held),
+.max_held = step.inputs.max_tentative()});
   step.device.multiply({.in = space.attended,
                         .tokens = tokens,
                         .products = {{{output_, out}}},

@@ -36,6 +36,7 @@ struct LayerState {
   std::byte* pages = nullptr;
   std::byte* slots = nullptr;  // Null if it keeps nothing there.
   KvType kv_type = KvType::kF16;
+  std::byte* held = nullptr;  // The inputs of tentative tokens, in a recurrent layer.
 };
 
 }  // namespace hearth

@@ -11,23 +11,35 @@ constexpr unsigned kHeadParts = DeltaNetShape::kMaxHeadWidth / kWarp;
 // Lanes that share a column of a matrix. Each holds four of every 32 rows.
 constexpr unsigned kColumnLanes = 8;
 
-// `index` counts tokens from the oldest that the run's first token sees.
 __device__ __forceinline__ float seen_input(const DeltaNetOp& op, const StateRun& run,
                                             unsigned index, unsigned channel) {
-  const unsigned earlier = op.shape.taps - 1;
-  if (index >= earlier) return *op.input(run.first_token + index - earlier, channel);
-  return run.continues != 0 ? op.history(run)[index * op.shape.channels() + channel] : 0;
+  const float* input = op.seen(run, index, channel);
+  return input != nullptr ? *input : 0;
 }
 
-// A warp takes one head of a token's queries, keys or values. For a value head it also turns alpha
+// Of one of a run's tokens, numbered as for DeltaNetOp::input(). The rows of replayed tokens follow
+// those of the step's own.
+__device__ __forceinline__ float* convolved_row(const DeltaNetOp& op, const StateRun& run,
+                                                unsigned run_number, unsigned number) {
+  const size_t row = number < run.replayed ? op.tokens + run_number * op.max_held + number
+                                           : run.first_token + number - run.replayed;
+  return op.convolved + row * op.shape.input_stride();
+}
+
+// A warp takes one head of a row's queries, keys or values. For a value head it also turns alpha
 // into the decay, and beta into its sigmoid.
 __global__ void __launch_bounds__(kBlock) convolve_kernel(const DeltaNetOp op) {
   const DeltaNetShape shape = op.shape;
   const unsigned heads = 2 * shape.key_heads + shape.value_heads;
-  const unsigned token = thread_number() / kWarp / heads;
-  if (token >= op.tokens) return;
-  StateRun run = op.runs[0];
-  for (unsigned i = 1; token >= run.first_token + run.tokens; ++i) run = op.runs[i];
+  const unsigned row = thread_number() / kWarp / heads;
+  const auto tokens = static_cast<unsigned>(op.tokens);
+  if (row >= tokens + op.run_count * op.max_held) return;
+  StateRun run = op.runs[row < tokens ? 0 : (row - tokens) / op.max_held];
+  for (unsigned i = 1; row < tokens && row >= run.first_token + run.tokens; ++i) run = op.runs[i];
+  const unsigned number =
+      row < tokens ? run.replayed + row - run.first_token : (row - tokens) % op.max_held;
+  if (row >= tokens && number >= run.replayed) return;
+  float* out = op.convolved + size_t{row} * shape.input_stride();
   const unsigned head = thread_number() / kWarp % heads;
   const bool is_value = head >= 2 * shape.key_heads;
   const unsigned value_head = head - 2 * shape.key_heads;
@@ -44,7 +56,7 @@ __global__ void __launch_bounds__(kBlock) convolve_kernel(const DeltaNetOp op) {
     float sum = 0;
     for (unsigned tap = 0; tap < shape.taps; ++tap)
       sum += op.weights.convolution[tap * shape.channels() + channel] *
-             seen_input(op, run, token - run.first_token + tap, channel);
+             seen_input(op, run, number + tap, channel);
     mixed[part] = sum * Routing::sigmoid(sum);
     squares += mixed[part] * mixed[part];
   }
@@ -55,14 +67,14 @@ __global__ void __launch_bounds__(kBlock) convolve_kernel(const DeltaNetOp op) {
           : 1 / sqrtf(shrink * (reduce_lanes(squares, Plus()) + DeltaNetShape::kLengthEpsilon));
 #pragma unroll
   for (unsigned part = 0; part < kHeadParts; ++part) {
-    if (part * kWarp < width)
-      op.convolved[size_t{token} * shape.channels() + first + part * kWarp] = mixed[part] * factor;
+    if (part * kWarp < width) out[first + part * kWarp] = mixed[part] * factor;
   }
   if (!is_value || lane_number() != 0) return;
-  const unsigned place = token * shape.value_heads + value_head;
-  op.alphas[place] = DeltaNetShape::decay(op.weights.rates[value_head],
-                                          op.alphas[place] + op.weights.step_bias[value_head]);
-  op.betas[place] = Routing::sigmoid(op.betas[place]);
+  const unsigned alpha = shape.alpha_input(value_head);
+  const unsigned beta = shape.beta_input(value_head);
+  out[alpha] = DeltaNetShape::decay(op.weights.rates[value_head],
+                                    *op.input(run, number, alpha) + op.weights.step_bias[value_head]);
+  out[beta] = Routing::sigmoid(*op.input(run, number, beta));
 }
 
 // A lane's part of a column, or of a query or a key.
@@ -80,6 +92,13 @@ struct ColumnPart {
     return i * kWarp + threadIdx.x % kColumnLanes * 4;
   }
 
+  __device__ __forceinline__ void store(float* column, unsigned rows) const {
+#pragma unroll
+    for (unsigned i = 0; i < kHeadParts; ++i) {
+      if (i * kWarp < rows) *reinterpret_cast<float4*>(column + offset(i)) = fours[i];
+    }
+  }
+
   // Over the whole column.
   __device__ __forceinline__ float dot(const ColumnPart& other) const {
     float sum = 0;
@@ -87,7 +106,7 @@ struct ColumnPart {
     for (unsigned i = 0; i < kHeadParts; ++i) {
       const float4 a = fours[i];
       const float4 b = other.fours[i];
-      sum += a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+      sum = fmaf(a.x, b.x, fmaf(a.y, b.y, fmaf(a.z, b.z, fmaf(a.w, b.w, sum))));
     }
     return reduce_lanes<kColumnLanes>(sum, Plus());
   }
@@ -95,41 +114,46 @@ struct ColumnPart {
   float4 fours[kHeadParts];
 };
 
-// A column stays in registers for all of a run's tokens. The grid is whole blocks of columns.
+// A column stays in registers for all of a run's tokens. The grid is whole blocks of columns. Each
+// sum of products is an explicit fmaf(), so that a token has the same bits in any turn of the loop.
 __global__ void __launch_bounds__(kBlock) recur_kernel(const DeltaNetOp op) {
   const DeltaNetShape shape = op.shape;
   const unsigned run_threads = shape.values() * kColumnLanes;
-  const StateRun run = op.runs[thread_number() / run_threads];
+  const unsigned run_number = thread_number() / run_threads;
+  const StateRun run = op.runs[run_number];
   const unsigned column = thread_number() % run_threads / kColumnLanes;
   const unsigned head = column / shape.value_width;
   const unsigned rows = shape.key_width;
   float* stored = op.state(run) + column * rows;
   ColumnPart state = ColumnPart::at(stored, run.continues != 0 ? rows : 0);
-  for (unsigned token = run.first_token; token < run.first_token + run.tokens; ++token) {
-    const float* mixed = op.convolved + size_t{token} * shape.channels();
+  for (unsigned number = 0; number < run.length(); ++number) {
+    if (number == run.settled()) state.store(stored, rows);
+    const float* mixed = convolved_row(op, run, run_number, number);
     const ColumnPart query = ColumnPart::at(mixed + shape.key_head_of(head) * rows, rows);
     const ColumnPart key =
         ColumnPart::at(mixed + shape.keys() + shape.key_head_of(head) * rows, rows);
-    const float decay = op.alphas[token * shape.value_heads + head];
-    const float change = op.betas[token * shape.value_heads + head] *
-                         (mixed[2 * shape.keys() + column] - decay * state.dot(key));
+    const float decay = mixed[shape.alpha_input(head)];
+    const float change = mixed[shape.beta_input(head)] *
+                         fmaf(-decay, state.dot(key), mixed[2 * shape.keys() + column]);
 #pragma unroll
-    for (unsigned i = 0; i < kHeadParts; ++i)
-      state.fours[i] = plus(times(state.fours[i], decay), times(key.fours[i], change));
+    for (unsigned i = 0; i < kHeadParts; ++i) {
+      const float4 kept = times(state.fours[i], decay);
+      const float4 k = key.fours[i];
+      state.fours[i] = make_float4(fmaf(k.x, change, kept.x), fmaf(k.y, change, kept.y),
+                                   fmaf(k.z, change, kept.z), fmaf(k.w, change, kept.w));
+    }
     const float result = state.dot(query);
-    if (threadIdx.x % kColumnLanes == 0) op.out[size_t{token} * shape.values() + column] = result;
+    if (threadIdx.x % kColumnLanes == 0 && number >= run.replayed)
+      op.out[size_t{run.first_token + number - run.replayed} * shape.values() + column] = result;
   }
-#pragma unroll
-  for (unsigned i = 0; i < kHeadParts; ++i) {
-    if (i * kWarp < rows)
-      *reinterpret_cast<float4*>(stored + ColumnPart::offset(i)) = state.fours[i];
-  }
-  // Only now that the convolution has read its history may that move on.
-  for (unsigned channel = thread_number() % run_threads; channel < shape.channels();
-       channel += run_threads) {
-    for (unsigned i = 0; i + 1 < shape.taps; ++i)
-      op.history(run)[i * shape.channels() + channel] =
-          seen_input(op, run, run.tokens + i, channel);
+  if (run.tentative == 0) state.store(stored, rows);
+  // Only now that the convolution has read them may the history and the held inputs move on.
+  for (unsigned input = thread_number() % run_threads; input < shape.inputs();
+       input += run_threads) {
+    for (unsigned i = 0; input < shape.channels() && i + 1 < shape.taps; ++i)
+      op.history(run)[i * shape.channels() + input] = seen_input(op, run, run.settled() + i, input);
+    for (unsigned i = 0; i < run.tentative; ++i)
+      op.held_inputs(run, i)[input] = *op.input(run, run.settled() + i, input);
   }
 }
 
@@ -154,7 +178,8 @@ __global__ void __launch_bounds__(kBlock) gated_norm_kernel(const DeltaNetOp op)
 void run_delta_net(cudaStream_t stream, const DeltaNetOp& op) {
   static_assert(kGroup * kColumnLanes % kBlock == 0);
   const DeltaNetShape& shape = op.shape;
-  launch(stream, Grid::for_threads(op.tokens * (2 * shape.key_heads + shape.value_heads) * kWarp),
+  const size_t rows = op.tokens + op.run_count * op.max_held;
+  launch(stream, Grid::for_threads(rows * (2 * shape.key_heads + shape.value_heads) * kWarp),
          convolve_kernel, op);
   launch(stream, Grid::for_threads(op.run_count * shape.values() * kColumnLanes), recur_kernel, op);
   launch(stream, Grid::for_threads(op.tokens * shape.value_heads * kWarp), gated_norm_kernel, op);

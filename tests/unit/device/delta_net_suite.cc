@@ -111,14 +111,45 @@ class NetSequence {
   std::vector<std::vector<float>> history_;
 };
 
+constexpr uint32_t kMaxHeld = 3;
+
+// A net on a device, with two slots.
+struct NetOnDevice {
+  // A sequence that starts must not heed what its slot holds.
+  NetOnDevice(Device& on, const DeltaNetShape& sizes)
+      : device(on),
+        shape(sizes),
+        weights(sizes),
+        states(put(on, std::vector<float>(size_t{2} * shape.state_floats(), NAN))),
+        held(put(on, std::vector<float>(size_t{2} * kMaxHeld * shape.input_stride(), NAN))) {}
+
+  std::vector<float> run(const std::vector<StateRun>& runs, const NetInputs& in) const {
+    const auto on = [&](const auto& values) { return put(device, values); };
+    const size_t tokens = in.betas.size() / shape.value_heads;
+    auto* out = device.allocate<float>(in.values.size());
+    device.run_delta_net(
+        {shape,
+         {on(weights.convolution), on(weights.rates), on(weights.step_bias), on(weights.gain), kEpsilon},
+         tokens, runs.size(), on(runs), on(in.queries), on(in.keys), on(in.values), on(in.gates),
+         on(in.betas), on(in.alphas),
+         device.allocate<float>((tokens + runs.size() * kMaxHeld) * shape.input_stride()),
+         states, out, held, kMaxHeld});
+    return get(device, out, in.values.size());
+  }
+
+  Device& device;
+  DeltaNetShape shape;
+  NetWeights weights;
+  float* states;
+  float* held;
+};
+
 TEST_P(Operations, ADeltaNetCarriesEachSequencesStateFromStepToStep) {
   for (const DeltaNetShape& shape : {DeltaNetShape{2, 4, 128, 128, 4, true},
                                      {2, 6, 32, 96, 4, false},
                                      {1, 1, 96, 32, 8, false}}) {
-    const NetWeights weights(shape);
-    std::array sequences = {NetSequence(shape, weights, 1000), NetSequence(shape, weights, 2000)};
-    // A sequence that starts must not heed what its slot holds.
-    float* states = put(std::vector<float>(size_t{2} * shape.state_floats(), NAN));
+    const NetOnDevice net(*device, shape);
+    std::array sequences = {NetSequence(shape, net.weights, 1000), NetSequence(shape, net.weights, 2000)};
     for (const auto& counts : {std::array<uint32_t, 2>{0, 2}, {19, 1}, {1, 1}, {2, 9}, {1, 0}}) {
       NetInputs in;
       Expected expected;
@@ -129,25 +160,39 @@ TEST_P(Operations, ADeltaNetCarriesEachSequencesStateFromStepToStep) {
           runs.push_back({tokens, counts[i], 1 - i, std::min(sequences[i].length(), 1U)});
         for (uint32_t token = 0; token < counts[i]; ++token) sequences[i].add_token(in, expected);
       }
-      auto* out = device->allocate<float>(in.values.size());
-      device->run_delta_net({shape,
-                             {put(weights.convolution), put(weights.rates), put(weights.step_bias),
-                              put(weights.gain), kEpsilon},
-                             tokens,
-                             runs.size(),
-                             put(runs),
-                             put(in.queries),
-                             put(in.keys),
-                             put(in.values),
-                             put(in.gates),
-                             put(in.betas),
-                             put(in.alphas),
-                             device->allocate<float>(size_t{tokens} * shape.channels()),
-                             states,
-                             out});
-      EXPECT_TRUE(agrees(get(out, in.values.size()), expected))
+      EXPECT_TRUE(agrees(net.run(runs, in), expected))
           << shape.key_width << ", " << tokens << " tokens";
     }
+  }
+}
+
+TEST_P(Operations, ADeltaNetForgetsRejectedTokensToTheBit) {
+  struct Turn {
+    uint32_t right, wrong, replayed, tentative;
+  };
+  const DeltaNetShape shape{1, 3, 32, 64, 4, false};
+  const NetOnDevice net(*device, shape);
+  NetSequence sequence(shape, net.weights, 1000);
+  NetSequence strays(shape, net.weights, 2000);
+  // The last turns add to what is held, as a drafter's do.
+  for (const Turn turn : {Turn{2, 1, 0, 3}, {1, 3, 2, 3}, {4, 0, 0, 3}, {40, 1, 3, 1}, {1, 0, 0, 1},
+                          {1, 0, 1, 2}, {0, 1, 2, 3}, {1, 0, 2, 0}, {2, 0, 0, 0}}) {
+    const uint32_t continues = std::min(sequence.length(), 1U);
+    Expected unused;
+    NetInputs in;
+    std::vector<float> plain;
+    for (uint32_t i = 0; i < turn.right; ++i) {
+      NetInputs alone;
+      NetSequence(sequence).add_token(alone, unused);
+      const std::vector<float> out = net.run({{0, 1, 0, std::min(sequence.length(), 1U)}}, alone);
+      plain.insert(plain.end(), out.begin(), out.end());
+      sequence.add_token(in, unused);
+    }
+    for (uint32_t i = 0; i < turn.wrong; ++i) strays.add_token(in, unused);
+    std::vector<float> drafted =
+        net.run({{0, turn.right + turn.wrong, 1, continues, turn.replayed, turn.tentative}}, in);
+    drafted.resize(plain.size());
+    EXPECT_EQ(drafted, plain) << sequence.length();
   }
 }
 
