@@ -84,6 +84,9 @@ struct AttentionOp {
   const float* sinks = nullptr;  // For each head, or null; see AttentionSpec.
   float* gates = nullptr;        // If not null, their sigmoids multiply `out`. May be overwritten.
 
+  // In a decode step, its sequences. A token's bits may depend on this, and not on `tokens`.
+  size_t sequences = 0;
+
   // The same for some of its tokens.
   AttentionOp part(size_t first, size_t count) const {
     AttentionOp op = *this;

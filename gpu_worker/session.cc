@@ -101,8 +101,8 @@ ForwardPass GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void
                           request.kv_pages(),
                           request.piece_bytes(),
                           {static_cast<KvType>(request.kv_type()), request.rings()},
-request.max_slices(),
-request.draft_tokens()};
+                          request.max_slices(),
+                          request.draft_tokens()};
   const DeviceChoice devices{host_,
                              gpu_.get(),
                              request.first_gpu_layer(),

@@ -24,8 +24,8 @@ StepInputs::StepInputs(const Model& model, size_t context, const StepLimits& lim
       positions_(loader.load_rows(model.positions, host)),
       project_in_(loader.load_rows(model.project_in, host)),
       max_tokens_(limits.tokens),
-max_outputs_(limits.logit_rows),
-max_tentative_(limits.draft_tokens),
+      max_outputs_(limits.logit_rows),
+      max_tentative_(limits.draft_tokens),
       pages_in_ring_(limits.state.rings ? hearth::ring_pages(sliding_window(model)) : 0) {
   for (const Rope& rope : model.ropes) frequencies_.push_back(rope.frequencies(context));
 }

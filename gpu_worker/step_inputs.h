@@ -5,8 +5,8 @@
 
 #include "common/kernels/weight_loader.h"
 #include "common/link/layout.h"
-#include "gpu_worker/device.h"
 #include "common/memory/buffer_table.h"
+#include "gpu_worker/device.h"
 
 namespace hearth {
 
@@ -15,8 +15,8 @@ class StepInputs {
  public:
   // Loads the model's tables into `host`, since a step reads only a row for each token. Borrows
   // that and the model. `context` is that of one sequence.
-  StepInputs(const Model& model, size_t context, const StepLimits& limits,
-             WeightLoader& loader, Device& host);
+  StepInputs(const Model& model, size_t context, const StepLimits& limits, WeightLoader& loader,
+             Device& host);
 
   const RowMatrix& embedding() const { return embedding_; }
 

@@ -62,8 +62,9 @@ void add_activations(BufferTable& table, const DeltaNetSpec& spec, const StepLim
                                    {kAlphas, shape.value_heads}}) {
     share_buffer(table, id, limits.tokens * floats * kWord);
   }
-  share_buffer(table, kConvolved,
-               (limits.tokens + limits.sequences * limits.draft_tokens) * shape.input_stride() * kWord);
+  share_buffer(
+      table, kConvolved,
+      (limits.tokens + limits.sequences * limits.draft_tokens) * shape.input_stride() * kWord);
   if (std::ranges::count(table, kStateRuns, &BufferSpec::id) == 0)
     table.push_back({kStateRuns, limits.sequences * 6 * kWord, true});
 }

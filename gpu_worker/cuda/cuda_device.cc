@@ -110,8 +110,14 @@ class CudaDevice final : public Device {
   }
 
   void attend(const AttentionOp& op) override {
-    cuda::attend(stream(), op,
-                 Scratch(scratch_).take<float>(attention_scratch_floats(op.shape, op.tokens)));
+    const size_t floats = attention_scratch_floats(op);
+    // Drafts divide their work as a token alone would, so a long one may not fit at once.
+    const size_t wave =
+        op.sequences > 0 && floats > 0 ? scratch_.room_for(floats * sizeof(float)) : op.tokens;
+    for (size_t first = 0; first < op.tokens; first += wave) {
+      const AttentionOp part = op.part(first, std::min(wave, op.tokens - first));
+      cuda::attend(stream(), part, Scratch(scratch_).take<float>(part.tokens * floats));
+    }
   }
 
   void run_delta_net(const DeltaNetOp& op) override { cuda::run_delta_net(stream(), op); }

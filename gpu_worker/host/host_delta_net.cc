@@ -96,7 +96,8 @@ void HostDeltaNet::run_key_head(const DeltaNetOp& op, const Stretch& stretch, ui
   const uint32_t width = shape.key_width;
   convolve(op, stretch, head * width, width, scratch.inputs, scratch.queries);
   convolve(op, stretch, shape.keys() + head * width, width, scratch.inputs, scratch.keys);
-  set_lengths(scratch.queries.data(), stretch.tokens, width, 1 / std::sqrt(static_cast<float>(width)));
+  set_lengths(scratch.queries.data(), stretch.tokens, width,
+              1 / std::sqrt(static_cast<float>(width)));
   set_lengths(scratch.keys.data(), stretch.tokens, width, 1);
   for (uint32_t value_head = 0; value_head < shape.value_heads; ++value_head) {
     if (shape.key_head_of(value_head) == head) run_value_head(op, stretch, value_head, scratch);

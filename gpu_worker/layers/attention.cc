@@ -70,7 +70,8 @@ void Attention::mix(const StepContext& step, const LayerState& state, const floa
       .kv_type = state.kv_type,
       .growth = spec_.growth,
       .sinks = sinks_,
-      .gates = spec_.gate.present() ? space.gates : nullptr};
+      .gates = spec_.gate.present() ? space.gates : nullptr,
+      .sequences = step.inputs.kind == StepKind::kDecode ? step.inputs.runs.size() : 0};
   const size_t at_once = in_ring ? kRingTokens : tokens;
   for (size_t first = 0; first < tokens; first += at_once)
     step.device.attend(op.part(first, std::min(at_once, tokens - first)));

@@ -62,8 +62,8 @@ void DeltaNet::mix(const StepContext& step, const LayerState& state, const float
                              .convolved = space.convolved,
                              .states = reinterpret_cast<float*>(state.slots),
                              .out = space.attended,
-.held = reinterpret_cast<float*>(state.held),
-.max_held = step.inputs.max_tentative()});
+                             .held = reinterpret_cast<float*>(state.held),
+                             .max_held = step.inputs.max_tentative()});
   step.device.multiply({.in = space.attended,
                         .tokens = tokens,
                         .products = {{{output_, out}}},

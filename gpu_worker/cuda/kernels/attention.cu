@@ -1,5 +1,5 @@
 // Paged attention. A warp takes up to four queries of one KV head over a share of their sequence's
-// pages, and a second kernel joins the shares. The grid depends on the token count alone, so a
+// pages, and a second kernel joins the shares. The grid depends on the counts alone, so a
 // graph serves any length.
 
 #include <algorithm>
@@ -257,21 +257,22 @@ auto attention_for(bool bundles, bool wide) {
               : attend_kernel<kType, 1, 4>;
 }
 
-size_t shares_for(const AttentionShape& shape, size_t tokens) {
+size_t shares_for(const AttentionOp& op) {
   constexpr size_t kMaxShares = 64;
-  return std::clamp<size_t>(kAttentionTasks / (tokens * shape.heads), 1, kMaxShares);
+  const size_t tokens = op.sequences > 0 ? op.sequences : op.tokens;
+  return std::clamp<size_t>(kAttentionTasks / (tokens * op.shape.heads), 1, kMaxShares);
 }
 
 }  // namespace
 
-size_t attention_scratch_floats(const AttentionShape& shape, size_t tokens) {
-  const size_t shares = shares_for(shape, tokens);
-  return shares == 1 ? 0 : tokens * shape.heads * shares * (kShareHeader + shape.head_width);
+size_t attention_scratch_floats(const AttentionOp& op) {
+  const size_t shares = shares_for(op);
+  return shares == 1 ? 0 : op.shape.heads * shares * (kShareHeader + op.shape.head_width);
 }
 
 void attend(cudaStream_t stream, const AttentionOp& op, float* scratch) {
   const AttentionShape& shape = op.shape;
-  const AttentionJob job{CacheJob::of(op), static_cast<unsigned>(shares_for(shape, op.tokens)),
+  const AttentionJob job{CacheJob::of(op), static_cast<unsigned>(shares_for(op)),
                          op.window > 0 ? static_cast<unsigned>(op.window) : 1U << 31,
                          op.score_scale(), scratch};
   rotate_and_store(stream, job);

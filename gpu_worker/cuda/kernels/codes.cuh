@@ -142,13 +142,14 @@ __device__ __forceinline__ ScaleWords<kType, kCount> down_scales(const DownMatri
   return scales;
 }
 
-// Of products of signed_quad() with input codes, which sum to `inputs`. Still without kCodeUnit,
-// which is 1 wherever there is a minimum.
+// `start` plus the value of products of signed_quad() with input codes, which sum to `inputs`.
+// Still without kCodeUnit, which is 1 wherever there is a minimum.
 template <WeightType kType>
-__device__ __forceinline__ float scaled_sum(Scaling scaling, int products, int inputs) {
-  const float scaled = scaling.scale * static_cast<float>(products);
+__device__ __forceinline__ float scaled_sum(Scaling scaling, int products, int inputs,
+                                            float start = 0) {
+  const float scaled = fmaf(scaling.scale, static_cast<float>(products), start);
   constexpr bool kMinimums = coding_of(kType).minimums;
-  return kMinimums ? scaled - scaling.minimum * static_cast<float>(inputs) : scaled;
+  return kMinimums ? fmaf(-scaling.minimum, static_cast<float>(inputs), scaled) : scaled;
 }
 
 }  // namespace hearth::cuda

@@ -72,8 +72,9 @@ __global__ void __launch_bounds__(kBlock) convolve_kernel(const DeltaNetOp op) {
   if (!is_value || lane_number() != 0) return;
   const unsigned alpha = shape.alpha_input(value_head);
   const unsigned beta = shape.beta_input(value_head);
-  out[alpha] = DeltaNetShape::decay(op.weights.rates[value_head],
-                                    *op.input(run, number, alpha) + op.weights.step_bias[value_head]);
+  out[alpha] =
+      DeltaNetShape::decay(op.weights.rates[value_head],
+                           *op.input(run, number, alpha) + op.weights.step_bias[value_head]);
   out[beta] = Routing::sigmoid(*op.input(run, number, beta));
 }
 

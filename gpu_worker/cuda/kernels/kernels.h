@@ -116,7 +116,7 @@ void project_down(cudaStream_t stream, const DownOp& op);
 
 // attention.cu, with cache.cu
 
-size_t attention_scratch_floats(const AttentionShape& shape, size_t tokens);
+size_t attention_scratch_floats(const AttentionOp& op);  // For each token.
 void attend(cudaStream_t stream, const AttentionOp& op, float* scratch);
 
 // delta_net.cu

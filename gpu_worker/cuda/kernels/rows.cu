@@ -1,4 +1,6 @@
 // Matrices by row. A warp takes two rows, and its lanes read them 16 bytes at a time, side by side.
+// Sums of products are explicit fmaf() calls, which leave the compiler no choice of what to fuse.
+// So a token has the same bits alone and in a batch.
 
 #include "gpu_worker/cuda/kernels/grids.cuh"
 #include "gpu_worker/cuda/kernels/rule.cuh"
@@ -85,8 +87,8 @@ struct LaneWords {
       later_inputs = __dp4a(kOnes, y, kHalved ? 0 : inputs);
     }
     if constexpr (kHalved) {
-      return scaled_sum<kType>(front_scaling, products, inputs) +
-             scaled_sum<kType>(back_scaling, __dp4a(later, y, 0), later_inputs);
+      return scaled_sum<kType>(back_scaling, __dp4a(later, y, 0), later_inputs,
+                               scaled_sum<kType>(front_scaling, products, inputs));
     } else {
       return scaled_sum<kType>(front_scaling, __dp4a(later, y, products), later_inputs);
     }
@@ -127,10 +129,11 @@ __device__ __forceinline__ void dot_full_tiles(RowTask<kTokens>& task, const Inp
       for (unsigned r = 0; r < kWarpRows; ++r) {
 #pragma unroll
         for (unsigned i = 0; i < 4; ++i) {
-          task.sums[r][t] +=
-              float_of<WeightType::kF32>(input_scales, i) *
-              Words::dot(word_of(first[r], i), word_of(second[r], i), k, word_of(front, i),
-                         word_of(back, i), scales[r].at(i, 0), scales[r].at(i, 1));
+          task.sums[r][t] =
+              fmaf(float_of<WeightType::kF32>(input_scales, i),
+                   Words::dot(word_of(first[r], i), word_of(second[r], i), k, word_of(front, i),
+                              word_of(back, i), scales[r].at(i, 0), scales[r].at(i, 1)),
+                   task.sums[r][t]);
         }
       }
     }
@@ -164,9 +167,10 @@ __device__ __forceinline__ void dot_grid_tiles(RowTask<kTokens>& task, const Inp
           const auto four = [i](const void* address) {
             return word_of(__ldg(static_cast<const uint4*>(address)), i);
           };
-          task.sums[r][t] += __uint_as_float(four(input.scales + group)) *
-                             run.dot(four(input.codes[2 * number][group]),
-                                     four(input.codes[2 * number + 1][group]));
+          task.sums[r][t] = fmaf(__uint_as_float(four(input.scales + group)),
+                                 run.dot(four(input.codes[2 * number][group]),
+                                         four(input.codes[2 * number + 1][group])),
+                                 task.sums[r][t]);
         }
       }
     }
@@ -196,8 +200,9 @@ __device__ __forceinline__ void dot_tail(RowTask<kTokens>& task, const InputTile
       const auto quad = [&](unsigned number) {
         return *reinterpret_cast<const unsigned*>(input.codes[number][group]);
       };
-      task.sums[r][t] += input.scales[group] *
-                         Words::dot(first, second, k, quad(k), quad(k + 4), scaling, scaling);
+      task.sums[r][t] = fmaf(input.scales[group],
+                             Words::dot(first, second, k, quad(k), quad(k + 4), scaling, scaling),
+                             task.sums[r][t]);
     }
   }
 }
@@ -223,8 +228,8 @@ __device__ __forceinline__ void dot_floats(RowTask<kTokens>& task, const float* 
         for (unsigned r = 0; r < kWarpRows; ++r) {
 #pragma unroll
           for (unsigned i = 0; i < 4; ++i) {
-            task.sums[r][t] +=
-                float_of<kType>(weights[r], first + i) * float_of<WeightType::kF32>(values, i);
+            task.sums[r][t] = fmaf(float_of<kType>(weights[r], first + i),
+                                   float_of<WeightType::kF32>(values, i), task.sums[r][t]);
           }
         }
       }

@@ -129,11 +129,22 @@ struct NetOnDevice {
     auto* out = device.allocate<float>(in.values.size());
     device.run_delta_net(
         {shape,
-         {on(weights.convolution), on(weights.rates), on(weights.step_bias), on(weights.gain), kEpsilon},
-         tokens, runs.size(), on(runs), on(in.queries), on(in.keys), on(in.values), on(in.gates),
-         on(in.betas), on(in.alphas),
+         {on(weights.convolution), on(weights.rates), on(weights.step_bias), on(weights.gain),
+          kEpsilon},
+         tokens,
+         runs.size(),
+         on(runs),
+         on(in.queries),
+         on(in.keys),
+         on(in.values),
+         on(in.gates),
+         on(in.betas),
+         on(in.alphas),
          device.allocate<float>((tokens + runs.size() * kMaxHeld) * shape.input_stride()),
-         states, out, held, kMaxHeld});
+         states,
+         out,
+         held,
+         kMaxHeld});
     return get(device, out, in.values.size());
   }
 
@@ -149,7 +160,8 @@ TEST_P(Operations, ADeltaNetCarriesEachSequencesStateFromStepToStep) {
                                      {2, 6, 32, 96, 4, false},
                                      {1, 1, 96, 32, 8, false}}) {
     const NetOnDevice net(*device, shape);
-    std::array sequences = {NetSequence(shape, net.weights, 1000), NetSequence(shape, net.weights, 2000)};
+    std::array sequences = {NetSequence(shape, net.weights, 1000),
+                            NetSequence(shape, net.weights, 2000)};
     for (const auto& counts : {std::array<uint32_t, 2>{0, 2}, {19, 1}, {1, 1}, {2, 9}, {1, 0}}) {
       NetInputs in;
       Expected expected;
@@ -175,8 +187,15 @@ TEST_P(Operations, ADeltaNetForgetsRejectedTokensToTheBit) {
   NetSequence sequence(shape, net.weights, 1000);
   NetSequence strays(shape, net.weights, 2000);
   // The last turns add to what is held, as a drafter's do.
-  for (const Turn turn : {Turn{2, 1, 0, 3}, {1, 3, 2, 3}, {4, 0, 0, 3}, {40, 1, 3, 1}, {1, 0, 0, 1},
-                          {1, 0, 1, 2}, {0, 1, 2, 3}, {1, 0, 2, 0}, {2, 0, 0, 0}}) {
+  for (const Turn turn : {Turn{2, 1, 0, 3},
+                          {1, 3, 2, 3},
+                          {4, 0, 0, 3},
+                          {40, 1, 3, 1},
+                          {1, 0, 0, 1},
+                          {1, 0, 1, 2},
+                          {0, 1, 2, 3},
+                          {1, 0, 2, 0},
+                          {2, 0, 0, 0}}) {
     const uint32_t continues = std::min(sequence.length(), 1U);
     Expected unused;
     NetInputs in;
