@@ -12,6 +12,9 @@ enum class StepKind : uint32_t {
   kPrompt,
   // Every token gets logits. Such steps come again in the same shape, so a GPU replays a graph.
   kDecode,
+  // The drafter's pass: a second model's, or else this one's with no cold weights. It takes no CPU
+  // worker, and a short one replays a graph too.
+  kDraft,
 };
 
 struct StepHeader {

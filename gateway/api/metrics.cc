@@ -91,6 +91,10 @@ void add_tokens_and_cache(const ServiceStats& stats, MetricsPage& page) {
                "Prompt tokens that were computed, and all that a preemption made it compute again.",
                engine.prefill.tokens);
   page.counter("generation_tokens_total", "Tokens generated.", engine.generated_tokens);
+  page.counter("drafted_tokens_total", "Tokens that were drafted, and then checked.",
+               engine.decode.drafted_tokens);
+  page.counter("accepted_tokens_total", "Those of them that were right.",
+               engine.decode.accepted_tokens);
   page.counter("prefix_cache_queries_total", "Prompt tokens that the KV cache could have held.",
                engine.started_prompt_tokens);
   page.counter("prefix_cache_hits_total", "Prompt tokens that it did hold.", engine.cached_tokens);

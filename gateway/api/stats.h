@@ -39,7 +39,9 @@ struct ServiceStats {
   double kv_usage() const;
 
   // The rest is of decode steps, since prompts run dense. A share is NaN if it is unknown.
-  uint64_t neurons_offered() const { return engine.decode.tokens * (hot_neurons + cold_neurons); }
+  uint64_t neurons_offered() const {
+    return engine.decode.computed_tokens() * (hot_neurons + cold_neurons);
+  }
   double density() const;    // The share of those that fired.
   double hot_share() const;  // The share of these that are the GPU worker's.
 };

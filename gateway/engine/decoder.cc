@@ -34,18 +34,21 @@ Decoder::Decoder(const Request& request, const EngineLimits& limits)
       logprobs_(request.logprobs),
       prompt_logprobs_(request.prompt_logprobs) {}
 
-Generation::Update Decoder::decode(std::span<const float> logits, std::span<const int32_t> prompt) {
-  Generation::Update update;
+size_t Decoder::decode(std::span<const float> logits, std::span<const int32_t> prompt,
+                       std::span<const int32_t> draft, Generation::Update& update) {
+  size_t accepted = 0;
   for (size_t at = 0; at < logits.size(); at += vocabulary_) {
     const std::span<const float> row = logits.subspan(at, vocabulary_);
     if (++next_position_ < prompt_length_) {
       update.prompt_logprobs.push_back(
           find_logprobs(row, prompt[next_position_], prompt_logprobs_.value()));
-    } else {
-      extend(row, update);
+      continue;
     }
+    extend(row, update);
+    if (update.finish || accepted == draft.size() || update.tokens.back() != draft[accepted]) break;
+    ++accepted;
   }
-  return update;
+  return accepted;
 }
 
 // The sequence has `next_position_` tokens, and `row` predicts one more.

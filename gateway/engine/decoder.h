@@ -25,9 +25,13 @@ class Decoder {
   // The request asks for no token and no logprobs.
   bool needs_nothing() const { return length_limit_ == prompt_length_ && !prompt_logprobs_; }
 
-  // `logits` are rows for the positions from next_position() on, up to the sequence's last at most.
-  // Throws if they are not numbers.
-  Generation::Update decode(std::span<const float> logits, std::span<const int32_t> prompt);
+  // `logits` are rows for the positions from next_position() on: up to the sequence's last at most,
+  // and then one for each token of `draft`. It stops at the first token that differs from the
+  // draft, so it samples just what it would without one. Returns how many tokens of the draft it
+  // went past. It throws if a row that it needs is not numbers, and `update` then has what came
+  // before.
+  size_t decode(std::span<const float> logits, std::span<const int32_t> prompt,
+                std::span<const int32_t> draft, Generation::Update& update);
 
  private:
   void extend(std::span<const float> row, Generation::Update& update);

@@ -83,24 +83,44 @@ bool Engine::plan_step(const std::stop_token& stop) {
   return !step_.slices.empty();
 }
 
+// A drafter's step counts towards the phase of the step that it serves.
+StepResult Engine::run_counted(const Step& step) {
+  const StepResult result = runner_->run(step);
+  const std::lock_guard lock(mutex_);
+  EngineStats::Phase& phase = step_.kind == StepKind::kPrompt ? stats_.prefill : stats_.decode;
+  step.kind == StepKind::kDraft ? phase.add_drafting(result) : phase.add(result);
+  return result;
+}
+
 void Engine::run_step() {
   const Stopwatch watch;
-  const StepResult result = runner_->run(step_);
-  scheduler_.decode(result.logits);
-  std::unique_lock lock(mutex_);
-  const Scheduler::Progress progress = scheduler_.complete();
   const bool is_prompt = step_.kind == StepKind::kPrompt;
+  const auto run = [this](const Step& step) { return run_counted(step); };
+  Drafter* drafter = options_.drafter.get();
+  if (drafter != nullptr && !is_prompt) {
+    drafter->propose(step_, scheduler_.drafts(), scheduler_.spare_rows(), run);
+    scheduler_.add_drafts(step_);
+  }
+  const Stopwatch workers_watch;
+  const StepResult result = run(step_);
+  const double seconds = workers_watch.seconds();
+  const ExpertCounts experts = runner_->conclude(step_, scheduler_.decode(result.logits));
+  if (drafter != nullptr) drafter->follow(step_, scheduler_.drafts(), result.hidden, seconds, run);
+
+  const std::lock_guard lock(mutex_);
+  const Scheduler::Progress progress = scheduler_.complete();
   EngineStats::Phase& phase = is_prompt ? stats_.prefill : stats_.decode;
-  phase.tokens += is_prompt ? progress.prompt_tokens : step_.tokens();
+  phase.tokens +=
+      is_prompt ? progress.prompt_tokens : step_.slices.size() + progress.accepted_tokens;
   phase.seconds += watch.seconds();
-  phase.add(result);
+  phase.experts += experts;
+  phase.drafted_tokens += progress.drafted_tokens;
+  phase.accepted_tokens += progress.accepted_tokens;
   ++stats_.steps;
   fruitless_starts_ = 0;
   stats_.generated_tokens += progress.generated_tokens;
   stats_.hot_neurons_run += result.gpu.neurons_run;
   stats_.cold_neurons_run += result.cpu.neurons_run;
-  lock.unlock();
-  runner_->note_sampled();
 }
 
 void Engine::recover(const Error& cause, const std::stop_token& stop) {

@@ -27,6 +27,7 @@ class Engine {
     bool no_skip = false;
     Scheduler::Policy policy;
     std::vector<LayerChoice> choices;  // One per layer, or none for `exact`.
+    std::shared_ptr<Drafter> drafter;  // For this engine alone. May be null.
   };
 
   // Starts workers. It should throw soon after the token asks it to stop.
@@ -51,6 +52,7 @@ class Engine {
   void serve(const std::stop_token& stop);
   bool plan_step(const std::stop_token& stop);
   void run_step();
+  StepResult run_counted(const Step& step);
   void recover(const Error& cause, const std::stop_token& stop);
   void give_up(const Error& error);
 

@@ -6,14 +6,18 @@
 namespace hearth {
 
 void EngineStats::Phase::add(const StepResult& step) {
-  bytes_read += step.gpu.bytes_read + step.cpu.bytes_read;
-  vram_bytes_read += step.vram_bytes_read;
+  add_drafting(step);
   ffn_bytes_read += step.ffn_bytes_read;
   hot_fired += step.gpu.neurons_fired;
   cold_fired += step.cpu.neurons_fired;
+  experts += step.experts;
+}
+
+void EngineStats::Phase::add_drafting(const StepResult& step) {
+  bytes_read += step.gpu.bytes_read + step.cpu.bytes_read;
+  vram_bytes_read += step.vram_bytes_read;
   workers.resize(std::max(workers.size(), step.workers.size()));
   for (size_t i = 0; i < step.workers.size(); ++i) workers[i] += step.workers[i];
-  experts += step.experts;
 }
 
 EngineStats::Phase EngineStats::Phase::since(const Phase& then) const {
@@ -26,7 +30,9 @@ EngineStats::Phase EngineStats::Phase::since(const Phase& then) const {
               hot_fired - then.hot_fired,
               cold_fired - then.cold_fired,
               {experts.picks - then.experts.picks, experts.hits - then.experts.hits,
-               experts.uploads - then.experts.uploads}};
+               experts.uploads - then.experts.uploads},
+              drafted_tokens - then.drafted_tokens,
+              accepted_tokens - then.accepted_tokens};
   for (size_t i = 0; i < then.workers.size(); ++i) {
     const auto& [stats, busy_seconds, wait_seconds] = then.workers[i];
     WorkerWork& work = added.workers[i];

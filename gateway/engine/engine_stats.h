@@ -10,7 +10,7 @@ namespace hearth {
 struct EngineStats : Scheduler::State {
   // Steps that hold any prompt token are prefill; the others are decode.
   struct Phase {
-    uint64_t tokens = 0;
+    uint64_t tokens = 0;  // Rejected ones do not count.
     double seconds = 0;
     uint64_t bytes_read = 0;
     uint64_t vram_bytes_read = 0;     // The part of them that came from VRAM.
@@ -20,11 +20,16 @@ struct EngineStats : Scheduler::State {
     uint64_t cold_fired = 0;
 
     ExpertCounts experts;
+    uint64_t drafted_tokens = 0;
+    uint64_t accepted_tokens = 0;
 
     void add(const StepResult& step);
+    // A drafter's step takes time and reads bytes, but its neurons are no token's.
+    void add_drafting(const StepResult& step);
     // What has been added since `then`, an earlier copy.
     Phase since(const Phase& then) const;
 
+    uint64_t computed_tokens() const { return tokens + drafted_tokens - accepted_tokens; }
     double tokens_per_second() const { return tokens > 0 ? tokens / seconds : 0; }
     // The hits' share of the experts' picks, or in a dense model the hot neurons' share of the
     // firing. NaN if a CPU worker does not count that.

@@ -69,6 +69,11 @@ void KvPages::extend(size_t tokens, PageTable& table) {
   }
 }
 
+void KvPages::shrink(size_t tokens, PageTable& table) {
+  for (; table.pages.size() > ceil_div(tokens, kPageTokens); table.pages.pop_back())
+    drop(table.pages.back());
+}
+
 void KvPages::share(Tokens prompt, PageTable& table) {
   while (table.epoch == epoch_ && (table.listed + 1) * kPageTokens <= prompt.size()) {
     list_next(prompt, table);

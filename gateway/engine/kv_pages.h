@@ -44,6 +44,9 @@ class KvPages {
   // are.
   void extend(size_t tokens, PageTable& table);
 
+  // Gives back the pages that so many tokens do not need. They must not be in the tree.
+  void shrink(size_t tokens, PageTable& table);
+
   // Offers the full pages of `prompt`, which has been computed, to other sequences.
   void share(Tokens prompt, PageTable& table);
 

@@ -21,6 +21,7 @@ struct EngineLimits {
   // Sequences have state outside their pages, so only a checkpoint of that can be resumed from.
   bool has_state = false;
   size_t checkpoints = 0;
+  size_t draft_tokens = 0;  // The most of one sequence in one step.
 
   size_t kv_pages() const;
 };

@@ -1,4 +1,5 @@
 #include "gateway/engine/scheduler.h"
+#include "common/kernels/layout.h"
 
 #include <algorithm>
 
@@ -41,6 +42,7 @@ void Scheduler::plan(Step& step) {
 
   step.slices.clear();
   planned_.clear();
+  drafts_.clear();
   spare_outputs_ = limits_.logit_rows - running_.size();
   if (!policy_.prompts_first || std::ranges::all_of(running_, &Sequence::decodes)) {
     for (Sequence& sequence : running_) {
@@ -51,6 +53,37 @@ void Scheduler::plan(Step& step) {
   const size_t room = limits_.step_tokens - decoding;
   plan_prompts(decoding == 0 ? room : std::min(room, policy_.prompt_tokens_beside_decoding), step);
   step.kind = step.slices.size() > decoding ? StepKind::kPrompt : StepKind::kDecode;
+  if (step.kind == StepKind::kDecode) make_room_for_drafts(step);
+}
+
+// A draft never preempts, and ends before the answer's last token, which needs no step.
+void Scheduler::make_room_for_drafts(Step& step) {
+  size_t spare_pages = cache_.pages().size() - total_of(running_, pages_needed);
+  for (size_t i = 0; i < planned_.size(); ++i) {
+    Sequence& sequence = *planned_[i].sequence;
+    const size_t length = sequence.tokens.size();
+    const size_t room = drafts_[i].room = std::min(
+        {limits_.draft_tokens, spare_outputs_, sequence.decoder.length_limit() - length - 1,
+         (pages_for(length) + spare_pages) * kPageTokens - length});
+    spare_pages -= pages_for(length + room) - pages_for(length);
+    cache_.make_room(room, step.slices[i], sequence.holding);
+  }
+}
+
+void Scheduler::add_drafts(Step& step) {
+  for (size_t i = 0; i < planned_.size(); ++i) {
+    const Draft& draft = drafts_[i];
+    if (draft.tokens.empty()) continue;
+    if (draft.tokens.size() > std::min(draft.room, spare_outputs_))
+      fail(ErrorCode::kInternal, "a draft is longer than its room");
+    spare_outputs_ -= draft.tokens.size();
+    std::vector<int32_t>& checked = planned_[i].checked = {draft.text.back()};
+    checked.insert(checked.end(), draft.tokens.begin(), draft.tokens.end());
+    Slice& slice = step.slices[i];
+    slice.tokens = checked;
+    slice.outputs = planned_[i].outputs = checked.size();
+    slice.tentative = draft.tokens.size();
+  }
 }
 
 void Scheduler::preempt_and_admit() {
@@ -94,6 +127,7 @@ void Scheduler::plan_prompts(size_t room, Step& step) {
 
 size_t Scheduler::add_slice(Sequence& sequence, size_t max_tokens, Step& step) {
   const std::span<const int32_t> tokens = sequence.tokens;
+  drafts_.push_back({tokens, sequence.prompt_length, !sequence.holding.slot});
   // As late as can be, to find what others have computed since.
   if (!sequence.holding.slot) {
     const size_t cached = cache_.start({reusable(tokens.first(sequence.prompt_length)),
@@ -121,31 +155,41 @@ size_t Scheduler::add_slice(Sequence& sequence, size_t max_tokens, Step& step) {
   return slice.tokens.size();
 }
 
-void Scheduler::decode(std::span<const float> logits) {
-  for (auto& [sequence, tokens, outputs, update, error] : planned_) {
+std::span<const size_t> Scheduler::decode(std::span<const float> logits) {
+  accepted_.clear();
+  for (size_t i = 0; i < planned_.size(); ++i) {
+    auto& [sequence, tokens, outputs, update, error, checked] = planned_[i];
+    Draft& draft = drafts_[i];
     const size_t count = outputs * limits_.vocabulary;
     try {
-      update = sequence->decoder.decode(logits.first(count), sequence->tokens);
+      draft.accepted =
+          sequence->decoder.decode(logits.first(count), draft.text, draft.tokens, update);
     } catch (const Error& failure) {
       error = failure;
     }
+    accepted_.push_back(draft.accepted);
     logits = logits.subspan(count);
   }
+  return accepted_;
 }
 
 Scheduler::Progress Scheduler::complete() {
   Progress progress;
-  for (auto& [sequence, tokens, outputs, update, error] : planned_) {
+  for (size_t i = 0; i < planned_.size(); ++i) {
+    auto& [sequence, tokens, outputs, update, error, checked] = planned_[i];
+    const Draft& draft = drafts_[i];
     if (!sequence->decodes()) progress.prompt_tokens += tokens;
-    sequence->computed += tokens;
+    sequence->computed += tokens + draft.accepted;
+    cache_.accept(sequence->computed, draft.accepted, sequence->holding);
     cache_.share(reusable(sequence->computed_prompt()), sequence->holding);
     progress.generated_tokens += update.tokens.size();
-    if (error) {
-      sequence->abort(*error);
-      cache_.forget_all();  // Its pages may hold the NaN, and other prompts may lead to them.
-    } else if (outputs > 0) {
+    progress.drafted_tokens += draft.tokens.size();
+    progress.accepted_tokens += draft.accepted;
+    if (error ? !update.tokens.empty() : outputs > 0)
       sequence->publish(std::move(update), latencies_);
-    }
+    if (!error) continue;
+    sequence->abort(*error);
+    cache_.forget_all();  // Its pages may hold the NaN, and other prompts may lead to them.
   }
   remove_ended();
   return progress;

@@ -3,7 +3,7 @@
 #include <list>
 #include <vector>
 
-#include "gateway/engine/step.h"
+#include "gateway/engine/drafter.h"
 #include "gateway/engine/waiting_line.h"
 
 namespace hearth {
@@ -16,6 +16,8 @@ class Scheduler {
   struct Progress {
     size_t prompt_tokens = 0;  // And those of answers that were computed again.
     size_t generated_tokens = 0;
+    size_t drafted_tokens = 0;
+    size_t accepted_tokens = 0;
   };
 
   struct Policy {
@@ -52,9 +54,17 @@ class Scheduler {
   // Drops what is cancelled and admits what fits. The step has no slices if there is no work.
   void plan(Step& step);
 
-  // Gives the logits of the step last planned to its sequences' decoders. That may take long, and
-  // add(), state() and latencies() may be called on another thread meanwhile.
-  void decode(std::span<const float> logits);
+  // From here to decode(), which may take long, add(), state() and latencies() may be called on
+  // another thread.
+
+  // One for each slice of the step last planned. Only in a decode step do they have room.
+  std::span<Draft> drafts() { return drafts_; }
+  size_t spare_rows() const { return spare_outputs_; }
+  // Appends their tokens to their slices.
+  void add_drafts(Step& step);
+
+  // Gives the step's logits to its sequences' decoders. Returns each slice's Draft::accepted.
+  std::span<const size_t> decode(std::span<const float> logits);
 
   // Hands out what they made of it.
   Progress complete();
@@ -70,9 +80,11 @@ class Scheduler {
     size_t outputs;
     Generation::Update update;
     std::optional<Error> error;
+    std::vector<int32_t> checked;  // Its last token, and then its draft.
   };
 
   void preempt_and_admit();
+  void make_room_for_drafts(Step& step);
   void plan_prompts(size_t room, Step& step);
   size_t add_slice(Sequence& sequence, size_t max_tokens, Step& step);
   std::span<const int32_t> reusable(std::span<const int32_t> prompt) const {
@@ -87,6 +99,8 @@ class Scheduler {
   WaitingLine waiting_;
   std::list<Sequence> running_;  // The earliest admitted first.
   std::vector<Planned> planned_;
+  std::vector<Draft> drafts_;
+  std::vector<size_t> accepted_;
   size_t spare_outputs_ = 0;  // Of the step being planned, beyond one for each sequence.
   uint64_t started_prompt_tokens_ = 0;
   uint64_t cached_tokens_ = 0;

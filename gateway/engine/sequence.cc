@@ -34,7 +34,11 @@ void Sequence::publish(Generation::Update update, Latencies& latencies) {
     const bool sampled = !update.tokens.empty() || update.finish == FinishReason::kStop;
     if (sampled) latencies.first_token.add(cost_.queue_seconds + working);
   } else {
-    latencies.between_tokens.add(working - cost_.prefill_seconds - cost_.decode_seconds);
+    // The tokens of one step share its time.
+    const size_t count = update.tokens.size() + (update.finish == FinishReason::kStop ? 1 : 0);
+    const double seconds = working - cost_.prefill_seconds - cost_.decode_seconds;
+    for (size_t i = 0; i < count; ++i)
+      latencies.between_tokens.add(seconds / static_cast<double>(count));
   }
   cost_.decode_seconds = working - cost_.prefill_seconds;
   update.cost = cost_;

@@ -71,6 +71,17 @@ void SequenceCache::place(Slice& slice, Holding& holding) {
   slice.slot = holding.slot.value_or(0);
   slice.restore = std::exchange(holding.restore, std::nullopt);
   slice.save = holding.save;
+  slice.replayed = std::exchange(holding.accepted, 0);
+}
+
+void SequenceCache::make_room(size_t tokens, Slice& slice, Holding& holding) {
+  pages_.extend(slice.first_position + slice.tokens.size() + tokens, holding.table);
+  slice.pages = holding.table.pages;
+}
+
+void SequenceCache::accept(size_t computed, size_t accepted, Holding& holding) {
+  pages_.shrink(computed, holding.table);
+  holding.accepted = accepted;
 }
 
 void SequenceCache::share(Tokens prompt, Holding& holding) {

@@ -23,6 +23,7 @@ class SequenceCache {
     std::optional<uint32_t> restore, save;  // For its next slice, and of its last.
     std::array<size_t, 3> landmarks{};      // Positions that deserve a checkpoint, ascending.
     size_t last_checkpoint = 0;
+    size_t accepted = 0;  // Of its last slice's tentative tokens.
   };
 
   // A prompt, as far as others may reuse it. It is empty if they may not.
@@ -41,6 +42,11 @@ class SequenceCache {
 
   // Makes room for a slice, and fills in where its state lies. It may drop some of the last tokens.
   void place(Slice& slice, Holding& holding);
+
+  // Gives a slice pages for so many more tokens. The others' must leave enough.
+  void make_room(size_t tokens, Slice& slice, Holding& holding);
+  // After the step: the sequence has `computed` tokens, of which the last few were its draft's.
+  void accept(size_t computed, size_t accepted, Holding& holding);
 
   // After that slice has run. `prompt` is the part of Prompt::tokens that has been computed.
   void share(Tokens prompt, Holding& holding);

@@ -23,6 +23,10 @@ struct Slice {
   uint32_t slot = 0;    // Of its recurrent state and its rings, which go on from its last slice.
   // Checkpoints that the slot is filled from before the step, and copied to after it.
   std::optional<uint32_t> restore, save;
+  // A tentative token may yet be rejected, and the next slice replays those that were not. See
+  // StateRun.
+  size_t replayed = 0;
+  size_t tentative = 0;
 };
 
 // One pass through the model, for some tokens of some sequences. Its spans are borrowed.
@@ -32,6 +36,7 @@ struct Step {
   bool no_skip = false;                  // Computes even the neurons that are known to add 0.
   std::span<const LayerChoice> choices;  // One per layer, or none for `exact`.
   bool observe = false;                  // The workers must have been started for that.
+  std::span<const float> hidden;         // For an MTP head: the hidden state before each token.
 
   size_t tokens() const {
     size_t count = 0;
@@ -87,7 +92,9 @@ struct StepResult {
   uint64_t ffn_bytes_read = 0;          // On both sides, predictors included.
   std::span<const float> observed;      // If asked for, the FFNs' inputs: [layers][tokens][width].
   std::span<const WorkerWork> workers;  // The GPU worker, then each CPU worker.
-  ExpertCounts experts;
+  ExpertCounts experts;                 // Of the tokens that are not tentative.
+  // With an MTP head: [tokens][width], after the output norm. Valid until the next step.
+  std::span<const float> hidden;
 };
 
 // What the engine needs of the workers. Not thread-safe. After an error it is of no further use.
@@ -97,8 +104,11 @@ class StepRunner {
 
   virtual StepResult run(const Step& step) = 0;
 
-  // The caller has done with the step's result, which a trace shows.
-  virtual void note_sampled() {}
+  // The caller has sampled from the latest step, and accepted so many of each slice's tentative
+  // tokens. Returns what they add to StepResult::experts.
+  virtual ExpertCounts conclude(const Step& /*step*/, std::span<const size_t> /*accepted*/) {
+    return {};
+  }
 
   // Between steps: throws if a worker has failed.
   virtual void check() = 0;

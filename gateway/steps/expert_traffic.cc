@@ -96,25 +96,45 @@ void ExpertTraffic::note_gpu_done() {
                                        : std::min(allowance_ + 1, under_way_.size());
 }
 
-ExpertCounts ExpertTraffic::end_step(const Step& step) {
-  const size_t tokens = step.tokens();
-  const size_t each_layer = tokens * layout_.shape.picks;
-  ExpertCounts counts{.picks = layers_.size() * each_layer, .uploads = lendings_.size()};
+ExpertCounts ExpertTraffic::count_picks(const Step& step, FunctionRef<TokenRange(size_t)> counted) {
+  const size_t picks = layout_.shape.picks;
+  const size_t each_layer = step.tokens() * picks;
+  ExpertCounts counts;
+  size_t tokens = 0;
+  size_t longest = 0;
   picks_.clear();
-  for (const ExpertLayer& layer : layers_) {
-    for (const uint32_t number : gpu_.routes.subspan(layer.index * each_layer, each_layer)) {
-      if (number >= layout_.shape.experts)
-        fail(ErrorCode::kInternal, "a route names expert {}", number);
-      picks_.push_back(layer.index * layout_.shape.experts + number);
-      counts.hits += places_[picks_.back()].hot() ? 1 : 0;
+  for (size_t i = 0, start = 0; i < step.slices.size(); start += step.slices[i++].tokens.size()) {
+    const auto [first, count] = counted(i);
+    tokens += count;
+    longest = std::max(longest, count);
+    for (const ExpertLayer& layer : layers_) {
+      for (const uint32_t number :
+           gpu_.routes.subspan(layer.index * each_layer + (start + first) * picks, count * picks)) {
+        if (number >= layout_.shape.experts)
+          fail(ErrorCode::kInternal, "a route names expert {}", number);
+        picks_.push_back(layer.index * layout_.shape.experts + number);
+        counts.hits += places_[picks_.back()].hot() ? 1 : 0;
+      }
     }
   }
-  if (plan_.streams(step.kind, tokens)) counts.uploads = count_streamed();
-  if (plan_.experts.keeps_usage) usage_.add(picks_, tokens);
-  size_t longest = 0;
-  for (const Slice& slice : step.slices) longest = std::max(longest, slice.tokens.size());
-  if (plan_.experts.adaptive()) cache_.count(picks_, tokens, longest);
+  counts.picks = picks_.size();
+  if (tokens > 0 && plan_.experts.keeps_usage) usage_.add(picks_, tokens);
+  if (tokens > 0 && plan_.experts.adaptive()) cache_.count(picks_, tokens, longest);
   return counts;
+}
+
+ExpertCounts ExpertTraffic::end_step(const Step& step) {
+  ExpertCounts counts = count_picks(step, [&](size_t i) {
+    return TokenRange{0, step.slices[i].tokens.size() - step.slices[i].tentative};
+  });
+  counts.uploads = plan_.streams(step.kind, step.tokens()) ? count_streamed() : lendings_.size();
+  return counts;
+}
+
+ExpertCounts ExpertTraffic::accept(const Step& step, std::span<const size_t> accepted) {
+  return count_picks(step, [&](size_t i) {
+    return TokenRange{step.slices[i].tokens.size() - step.slices[i].tentative, accepted[i]};
+  });
 }
 
 }  // namespace hearth

@@ -86,6 +86,8 @@ void StepWriter::write_slices(const Step& step) {
     entry.slot = slice.slot;
     entry.restore = slice.restore.value_or(kNoCheckpoint);
     entry.save = slice.save.value_or(kNoCheckpoint);
+    entry.replayed = slice.replayed;
+    entry.tentative = slice.tentative;
     if (slice.sparse && !step.choices.empty()) {
       entry.sparse_from = std::max(slice.first_position, profile->dense_positions);
       entry.sparse_until = std::min(slice.first_position + slice.tokens.size(),

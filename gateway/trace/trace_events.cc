@@ -143,9 +143,11 @@ std::string trace_step(const StepRecord& record) {
   return text;
 }
 
-std::string trace_sampling(uint64_t started_ns, uint64_t ended_ns) {
+std::string trace_sampling(uint64_t started_ns, uint64_t ended_ns, size_t drafted_tokens,
+                           size_t accepted_tokens) {
   std::string text;
-  add_event(text, kGatewayTrack, "Sample", {started_ns, ended_ns});
+  add_event(text, kGatewayTrack, "Sample", {started_ns, ended_ns},
+            {{"drafted_tokens", drafted_tokens}, {"accepted_tokens", accepted_tokens}});
   return text;
 }
 

@@ -14,6 +14,7 @@ std::string trace_names(std::span<const std::string> workers);
 // The step must have been timed.
 std::string trace_step(const StepRecord& record);
 
-std::string trace_sampling(uint64_t started_ns, uint64_t ended_ns);
+std::string trace_sampling(uint64_t started_ns, uint64_t ended_ns, size_t drafted_tokens,
+                           size_t accepted_tokens);
 
 }  // namespace hearth

@@ -227,6 +227,7 @@ void WorkerClient::load_gpu(const Plan& plan, FunctionRef<void()> progress) {
   request.set_kv_type(static_cast<uint32_t>(plan.options.plan.kv_type));
   request.set_rings(plan.state_format.rings);
   request.set_checkpoints(plan.limits.checkpoints);
+  request.set_draft_tokens(plan.limits.draft_tokens);
   request.set_kv_pages(plan.link.kv_pages);
   for (const size_t capacity : plan.link.list_capacities) request.add_list_capacities(capacity);
   request.set_pieces(plan.link.pieces);

@@ -1,6 +1,7 @@
 #include "gateway/workers/worker_group.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "common/base/log.h"
 #include "gateway/trace/trace_events.h"
@@ -173,9 +174,16 @@ StepResult WorkerGroup::run(const Step& step) {
   return result;
 }
 
-void WorkerGroup::note_sampled() {
-  if (!sampling_since_ns_) return;
-  instruments_.tracer->add(trace_names_, trace_sampling(*sampling_since_ns_, monotonic_ns()));
+ExpertCounts WorkerGroup::conclude(const Step& step, std::span<const size_t> accepted) {
+  if (sampling_since_ns_) {
+    size_t drafted = 0;
+    for (const Slice& slice : step.slices) drafted += slice.tentative;
+    instruments_.tracer->add(trace_names_,
+                             trace_sampling(*sampling_since_ns_, monotonic_ns(), drafted,
+                                            std::reduce(accepted.begin(), accepted.end())));
+  }
+  ExpertTraffic* experts = loaded_->writer.experts();
+  return experts != nullptr ? experts->accept(step, accepted) : ExpertCounts();
 }
 
 void WorkerGroup::await_step() {

@@ -36,7 +36,7 @@ class WorkerGroup final : public StepRunner {
   const Plan& plan() const { return loaded_->plan; }
 
   StepResult run(const Step& step) override;
-  void note_sampled() override;
+  ExpertCounts conclude(const Step& step, std::span<const size_t> accepted) override;
   void check() override;
 
  private:

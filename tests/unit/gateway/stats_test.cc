@@ -20,7 +20,10 @@ class CountingRunner final : public StepRunner {
             .workers = work_};
   }
 
-  void note_sampled() override { sampled_(); }
+  ExpertCounts conclude(const Step& /*step*/, std::span<const size_t> /*accepted*/) override {
+    sampled_();
+    return {};
+  }
   void check() override {}
 
  private:
