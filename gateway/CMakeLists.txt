@@ -1,6 +1,7 @@
 add_subdirectory(api)
 add_subdirectory(chat)
 add_subdirectory(cli)
+add_subdirectory(draft)
 add_subdirectory(engine)
 add_subdirectory(hub)
 add_subdirectory(plan)
