@@ -33,11 +33,14 @@ FfnSpec assemble_ffn(const ModelConfig& config, const Parts& parts) {
   return ffn;
 }
 
-LayerSpec assemble_layer(const ModelConfig& config, TakeTensor take, HasTensor has,
-                         int64_t number) {
+}  // namespace
+
+std::string layer_prefix(const ModelConfig& config, int64_t layer) {
+  return fmt::format("{}{}.{}.", config.family.root, config.family.layer_prefix, layer);
+}
+
+LayerSpec assemble_layer(const ModelConfig& config, const Parts& parts, int64_t number) {
   const Family& family = config.family;
-  const Parts parts(config, take, has,
-                    fmt::format("{}{}.{}.", family.root, family.layer_prefix, number));
   // In this order, which decides what a file that lacks several tensors is told.
   LayerSpec layer{.wiring = family.wiring};
   layer.norms.mixer = parts.norm(family.attention_norm, config.width);
@@ -61,8 +64,6 @@ LayerSpec assemble_layer(const ModelConfig& config, TakeTensor take, HasTensor h
   return layer;
 }
 
-}  // namespace
-
 bool names_relu_model(std::string_view name) {
   const std::string lower = lower_case(name);
   return std::ranges::any_of(std::array{"relullama", "relufalcon", "prosparse"},
@@ -75,11 +76,8 @@ std::optional<int64_t> whole_number(double value) {
 }
 
 bool is_of_draft_layer(const ModelConfig& config, std::string_view tensor_name) {
-  const Family& family = config.family;
   for (int64_t i = 0; i < std::min<int64_t>(config.draft_layers, 64); ++i) {
-    if (tensor_name.starts_with(
-            fmt::format("{}{}.{}.", family.root, family.layer_prefix, config.layers + i)))
-      return true;
+    if (tensor_name.starts_with(layer_prefix(config, config.layers + i))) return true;
   }
   return false;
 }
@@ -104,7 +102,8 @@ Model assemble_model(const ModelConfig& config, TakeTensor take, HasTensor has) 
               .project_in = parts.table(family.project_in, width, narrow),
               .project_out = parts.table(family.project_out, narrow, width),
               .logit_divisor = static_cast<float>(config.logit_divisor),
-              .logit_cap = static_cast<float>(config.logit_cap)};
+              .logit_cap = static_cast<float>(config.logit_cap),
+              .may_have_mtp_head = family.has_mtp};
   if (config.window_rope) model.ropes.push_back(*config.window_rope);
   if (config.rotated.but_every != 0 || !config.rotated.listed.empty()) model.ropes.emplace_back();
   for (Rope& rope : model.ropes) rope.head_width = config.head_width;
@@ -125,7 +124,8 @@ Model assemble_model(const ModelConfig& config, TakeTensor take, HasTensor has) 
     model.context_limit = std::max(model.context_limit, static_cast<size_t>(stretched));
   }
   for (int64_t layer = 0; layer < config.layers; ++layer) {
-    model.layers.push_back(assemble_layer(config, take_and_list, has, layer));
+    model.layers.push_back(assemble_layer(
+        config, Parts(config, take_and_list, has, layer_prefix(config, layer)), layer));
   }
   model.output_norm = parts.norm(family.output_norm, width);
   const Parts head(config, take_and_list, has, "");

@@ -143,7 +143,7 @@ void qwen3_next(Family& family, bool gguf) {
   qwen2_moe(family, gguf);
   qwen3(family, gguf);
   family.qkv_biases = false;
-  family.routing.normalized = family.gate_in_query = true;
+  family.routing.normalized = family.gate_in_query = family.has_mtp = true;
   family.delta_net = gguf ? kGgufDeltaNet : kFolderDeltaNet;
   if (gguf) family.ffn_norm = "post_attention_norm";
   family.gain_offset = gguf ? 0 : 1;  // Converters add it to the weights.
@@ -166,6 +166,7 @@ void gpt_oss(Family& family, bool gguf) {
 void glm4_moe(Family& family, bool gguf) {
   qwen3(family, gguf);
   family.routing.scoring = Routing::Scoring::kSigmoid;
+  family.has_mtp = true;
   family.selection_bias = gguf ? "exp_probs_b.bias" : "mlp.gate.e_score_correction_bias";
   if (gguf) {
     family.ffn_norm = "post_attention_norm";

@@ -72,6 +72,7 @@ struct Family {
   bool gate_in_up = false;       // `up` holds the gate's rows, and then its own.
   bool transposed = false;       // A layer's matrices have a row per input.
   bool down_by_neuron = false;   // `down` alone has.
+  bool has_mtp = false;          // Its models may come with an MTP head.
 };
 
 // Bad input if Hearth does not run the architecture from this format. `origin` is for the error.

@@ -6,6 +6,7 @@
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/model/architecture.h"
+#include "common/model/mtp_head.h"
 #include "common/model/safetensors.h"
 #include "common/model/tensor_shards.h"
 
@@ -135,7 +136,15 @@ Model open_folder_model(const std::filesystem::path& folder) {
     return is_needless(name, family) || is_of_draft_layer(config, name);
   });
   list_exponents_apart(model.stored);
+  model.holds_mtp_head = holds_mtp_head(config, shards);
   return model;
+}
+
+Model open_folder_mtp_head(const std::filesystem::path& folder, const Model& model) {
+  ModelConfig config = read_folder_config(folder / "config.json");
+  TensorShards shards{folder.string(), read_shards(folder, config.weights_file)};
+  find_root(shards, config.family);
+  return assemble_mtp_head(std::move(config), shards, model);
 }
 
 }  // namespace hearth

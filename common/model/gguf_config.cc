@@ -274,7 +274,7 @@ ModelConfig read_gguf_config(const Gguf& gguf) {
     refuse_layer_inputs(config);
   }
   config.layers = keys.get<int64_t>("block_count");
-  if (name == "glm4moe" || !config.family.delta_net.output.empty()) {
+  if (config.family.has_mtp) {
     config.draft_layers =
         std::clamp<int64_t>(keys.get<int64_t>("nextn_predict_layers", 0), 0, 1024);
     config.layers = std::max<int64_t>(config.layers, config.draft_layers) - config.draft_layers;

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "common/model/gguf_config.h"
+#include "common/model/mtp_head.h"
 #include "common/model/tensor_reader.h"
 #include "common/model/tensor_shards.h"
 
@@ -59,29 +60,40 @@ TensorShards read_parts(const Gguf& first) {
   return shards;
 }
 
-// What no key states.
-void infer_from_tensors(const TensorShards& shards, ModelConfig& config) {
+// What no key states of the layers, from one of them.
+void infer_from_layer(const TensorShards& shards, int64_t layer, ModelConfig& config) {
   Family& family = config.family;
-  config.vocabulary = shards.rows_of("token_embd.weight");
-  config.tied_embedding = !shards.contains("output.weight");
-  if (family.first_position > 0) {  // PowerInfer's converter counts the unused rows as context.
-    config.context_limit =
-        shards.rows_of("position_embd.weight") - static_cast<int64_t>(family.first_position);
-  }
+  const auto name = [&](std::string_view stem) {
+    return fmt::format("blk.{}.{}.weight", layer, stem);
+  };
   family.fused_qkv = "attn_qkv";
   family.qkv_biases = !family.gate_in_query;
   family.output_bias = family.ffn_biases = family.head_bias = true;
-  if (config.architecture == "glm4moe" && !shards.contains("blk.0.attn_q_norm.weight")) {
+  if (config.architecture == "glm4moe" && !shards.contains(name("attn_q_norm"))) {
     family.query_norm = family.key_norm = {};
   }
-  if (config.experts.count != 0 || shards.contains("blk.0.ffn_gate.weight")) {
+  if (config.experts.count != 0 || shards.contains(name("ffn_gate"))) {
     family.gate_in_up = false;
-  } else if (!family.gate.empty() && shards.rows_of("blk.0.ffn_up.weight") / 2 == config.neurons) {
+  } else if (!family.gate.empty() && shards.rows_of(name("ffn_up")) / 2 == config.neurons) {
     family.gate_in_up = true;
   }
-  if (family.wiring == Wiring::kParallel && !shards.contains("blk.0.attn_norm_2.weight")) {
+  if (family.wiring == Wiring::kParallel && !shards.contains(name("attn_norm_2"))) {
     family.attention_norm = {};
   }
+}
+
+// What no key states of the model.
+void infer_from_tensors(const TensorShards& shards, ModelConfig& config) {
+  config.vocabulary = shards.rows_of("token_embd.weight");
+  config.tied_embedding = !shards.contains("output.weight");
+  // PowerInfer's converter counts the unused rows as context.
+  if (const size_t unused = config.family.first_position; unused > 0)
+    config.context_limit = shards.rows_of("position_embd.weight") - static_cast<int64_t>(unused);
+  infer_from_layer(shards, 0, config);
+}
+
+bool holds_head_alone(const ModelConfig& config, const TensorShards& shards) {
+  return holds_mtp_head(config, shards) && !shards.contains("blk.0.attn_norm.weight");
 }
 
 void take_rope_divisors(TensorShards& shards, Rope& rope) {
@@ -134,6 +146,8 @@ Model open_gguf_model(const std::filesystem::path& file) {
   check_is_model(gguf);
   ModelConfig config = read_gguf_config(gguf);
   TensorShards shards = read_parts(gguf);
+  if (holds_head_alone(config, shards))
+    bad_input("{} is an MTP head; give its model, and this file with --draft", shards.origin);
   infer_from_tensors(shards, config);
   Model model = assemble_model(
       config, [&](const std::string& name, TensorShape shape) { return shards.take(name, shape); },
@@ -146,7 +160,24 @@ Model open_gguf_model(const std::filesystem::path& file) {
     return is_of_draft_layer(config, name) || name.starts_with("cls.") ||
            name.starts_with("dense_2.") || name.starts_with("dense_3.");
   });
+  model.holds_mtp_head = holds_mtp_head(config, shards);
   return model;
+}
+
+Model open_gguf_mtp_head(const std::filesystem::path& file, const Model& model) {
+  const Gguf gguf = read_gguf(file);
+  check_is_model(gguf);
+  ModelConfig config = read_gguf_config(gguf);
+  TensorShards shards = read_parts(gguf);
+  if (holds_mtp_head(config, shards)) infer_from_layer(shards, config.layers, config);
+  return assemble_mtp_head(std::move(config), shards, model);
+}
+
+bool is_mtp_head_file(const std::filesystem::path& path) {
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) return false;
+  const Gguf gguf = read_gguf(path);
+  check_is_model(gguf);
+  return holds_head_alone(read_gguf_config(gguf), read_parts(gguf));
 }
 
 }  // namespace hearth

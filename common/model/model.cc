@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/model/architecture.h"
+#include "common/model/mtp_head.h"
 
 namespace hearth {
 namespace {
@@ -43,7 +44,8 @@ std::string specifics(const AttentionSpec& attention, const Model& model) {
 
 std::string specifics(const DeltaNetSpec& /*spec*/, const Model& /*model*/) { return ""; }
 
-void quantize_at_load(Model& model, WeightType type, const std::filesystem::path& path) {
+// Returns whether any layer's matrix then has that type.
+bool quantize_at_load(Model& model, WeightType type) {
   const auto convert = [](Tensor& tensor, WeightType target) {
     if (is_float(tensor.type)) tensor.load_as = target;
   };
@@ -55,13 +57,16 @@ void quantize_at_load(Model& model, WeightType type, const std::filesystem::path
       any_of_type |= matrix->load_as == type;
     }
   }
-  if (!any_of_type) {
-    bad_input("--quant needs float weights, but {} is {} already; leave the option out",
-              path.string(), info(model.layers[0].matrices().front()->type).name);
-  }
+  if (model.mtp) convert(model.mtp->join, type);
   // An error in the output head reaches the logits undamped, so the head keeps 8 bits.
   convert(model.embedding, model.output ? type : WeightType::kQ8_0);
   if (model.output) convert(*model.output, WeightType::kQ8_0);
+  return any_of_type;
+}
+
+bool is_folder(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
 }
 
 }  // namespace
@@ -143,6 +148,7 @@ std::vector<const Tensor*> Model::tensors() const {
   all.insert(all.end(), {&output_norm.gain, &output_norm.bias, &project_in, &project_out});
   if (output) all.push_back(&*output);
   all.push_back(&output_bias);
+  if (mtp) all.insert(all.end(), {&mtp->join, &mtp->embedding_norm.gain, &mtp->hidden_norm.gain});
   std::erase_if(all, [](const Tensor* tensor) { return !tensor->present(); });
   return all;
 }
@@ -185,11 +191,21 @@ Model open_model(const ModelSource& source) {
   if (!source.synthetic_shape.empty()) {
     return make_synthetic_model(source.synthetic_shape, source.quant.value_or(WeightType::kQ4_0));
   }
-  std::error_code ignored;
-  Model model = std::filesystem::is_directory(source.path, ignored) ? open_folder_model(source.path)
-                                                                    : open_gguf_model(source.path);
-  if (source.quant) quantize_at_load(model, *source.quant, source.path);
+  Model model =
+      is_folder(source.path) ? open_folder_model(source.path) : open_gguf_model(source.path);
+  if (source.quant && !quantize_at_load(model, *source.quant)) {
+    bad_input("--quant needs float weights, but {} is {} already; leave the option out",
+              source.path.string(), info(model.layers[0].matrices().front()->type).name);
+  }
   return model;
+}
+
+Model open_mtp_head(const ModelSource& source, const Model& model) {
+  if (!source.synthetic_shape.empty()) return make_synthetic_mtp_head(model);
+  Model head = is_folder(source.path) ? open_folder_mtp_head(source.path, model)
+                                      : open_gguf_mtp_head(source.path, model);
+  if (source.quant) quantize_at_load(head, *source.quant);
+  return head;
 }
 
 }  // namespace hearth

@@ -12,6 +12,15 @@
 
 namespace hearth {
 
+// What makes a model the MTP head of another: it predicts one token further. Its first layer reads
+// join · [embedding_norm(a token's embedding); hidden_norm(the hidden state before that token)].
+struct MtpSpec {
+  Tensor join;
+  NormSpec embedding_norm, hidden_norm;
+  bool shares_embedding = true;  // With the other model, so that it is not loaded again.
+  bool shares_output = true;
+};
+
 // A model as data: its numbers, and where its tensors lie. A plain value that holds no weights.
 struct Model {
   std::string architecture;
@@ -34,6 +43,10 @@ struct Model {
   Tensor output_bias;          // If present, it is added to the logits.
   float logit_cap = 0;         // If not 0, a logit x becomes cap * tanh(x / cap).
   std::vector<Tensor> stored;  // Every tensor again, whole and as its file lists it.
+  std::optional<MtpSpec> mtp;  // If it is such a head.
+  // Whether its family has such heads, and whether its own files hold one.
+  bool may_have_mtp_head = false;
+  bool holds_mtp_head = false;
 
   const Tensor& output_head() const { return output ? *output : embedding; }
   bool has_predictors() const;
@@ -88,6 +101,11 @@ struct ModelSource {
 
 // Reads headers only. A model that Hearth could not run exactly is bad input.
 Model open_model(const ModelSource& source);
+
+// The MTP head for `model`, from that model's own files or from a GGUF file of the head alone. It
+// is bad input if there is none, or it is for another shape.
+Model open_mtp_head(const ModelSource& source, const Model& model);
+bool is_mtp_head_file(const std::filesystem::path& path);
 
 // Checks a Hugging Face config.json alone, so that a model can be refused before its download.
 void check_model_config(const std::filesystem::path& config_json);

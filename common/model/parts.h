@@ -60,6 +60,11 @@ class Parts {
   std::string prefix_;
 };
 
+// Before the stems of a layer's tensors.
+std::string layer_prefix(const ModelConfig& config, int64_t layer);
+
+LayerSpec assemble_layer(const ModelConfig& config, const Parts& parts, int64_t number);
+
 // In each, `parts` are those of a layer that has such a part.
 AttentionSpec assemble_attention(const ModelConfig& config, const Parts& parts, int64_t layer);
 DeltaNetSpec assemble_delta_net(const ModelConfig& config, const Parts& parts);
