@@ -67,6 +67,7 @@ class Device : public WeightMemory {
 
   virtual void normalize(const NormOp& op) = 0;
   virtual void add_bias(const BiasOp& op) = 0;
+  virtual void track_mean(const MeanOp& op) = 0;
   virtual void clear(float* values, size_t count) = 0;
   virtual void rectify(float* values, size_t count) = 0;  // A ReLU.
   virtual void multiply(const MultiplyOp& op) = 0;

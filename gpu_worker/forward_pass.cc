@@ -23,44 +23,32 @@ Workspace make_workspace(Device& device, const Model& model, std::span<const Neu
 
 ForwardPass::ForwardPass(const Model& model, size_t context_length, const StepLimits& limits,
                          std::span<const NeuronOrder> orders, const DeviceChoice& devices,
-                         WeightLoader& loader, const SharedMemory& memory, const LinkLayout& layout)
+                         WeightLoader& loader, const PassLink& link, const ForwardPass* first)
     : model_(model),
-      memory_(memory),
-      channel_(memory, layout),
+      memory_(link.memory),
+      channel_(link.channel),
       host_{devices.host, make_workspace(devices.host, model, orders, limits)},
       own_tokens_(devices.own_tokens),
       first_gpu_layer_(devices.first_gpu_layer),
       head_on_gpu_(devices.gpu != nullptr && devices.head_on_gpu),
-      marks_(layout.max_instructions()),
-      inputs_(model, context_length, limits, loader, devices.host) {
-  for (const ColdLayout& cold : layout.cold) cold_.emplace_back(memory, cold, layout.shape);
-  devices.host.share(memory.bytes());
+      marks_(link.layout.max_instructions()),
+      inputs_(model, context_length, limits, loader, devices.host,
+              model.mtp && model.mtp->shares_embedding ? &first->inputs_.embedding() : nullptr) {
+  for (const ColdLayout& cold : link.layout.cold)
+    cold_.emplace_back(memory_, cold, link.layout.shape);
   if (devices.gpu != nullptr) {
-    devices.gpu->share(memory.bytes());
     StepLimits own = limits;
     own.tokens = own_tokens_;
-    gpu_.emplace(DeviceSpace{*devices.gpu, make_workspace(*devices.gpu, model, orders, own)});
+    // The device's own scratch is sized for the first model.
+    gpu_.emplace(DeviceSpace{
+        *devices.gpu, first != nullptr ? Workspace::on(*devices.gpu, long_step_buffers(model, own))
+                                       : make_workspace(*devices.gpu, model, orders, own)});
   }
-  std::vector<CheckpointPool::Part> parts;
-  for (size_t i = 0; i < model.layers.size(); ++i) {
-    TableMemory buffers(device_of_layer(i).device,
-                        layer_buffers(model.layers[i], orders[i].plan(), limits));
-    layers_.emplace_back(model.layers[i], model, orders[i], WeightSource{loader, buffers});
-    LayerState& state = states_.emplace_back(buffers.allocate(BufferId::kStatePages), nullptr,
-                                             limits.state.kv_type);
-    if (const size_t bytes = state_size(model.layers[i], limits.state).per_slot; bytes > 0) {
-      state.slots = buffers.allocate(BufferId::kStateSlots);
-      parts.push_back({&device_of_layer(i).device, state.slots, bytes});
-    }
-    if (held_bytes(model.layers[i]) > 0) state.held = buffers.allocate(BufferId::kHeldInputs);
-  }
-  checkpoints_.emplace(std::move(parts), devices.checkpoints);
-  TableMemory buffers(head_device().device, head_buffers(model));
-  head_.emplace(model, head_on_gpu_ ? nullptr : &inputs_.embedding(),
-                WeightSource{loader, buffers});
+  load_layers(orders, limits, devices.checkpoints, loader);
+  load_ends(loader, first);
   if (!model.has_experts()) return;
   experts_.emplace(model, gpu_ ? first_gpu_layer_ : 0, devices.pool_bytes,
-                   gpu_ ? gpu_->device : host_.device, loader, memory, channel_);
+                   gpu_ ? gpu_->device : host_.device, loader, memory_, channel_);
   if (!gpu_ || limits.tokens == own_tokens_) return;
   const BufferTable table = long_step_buffers(model, limits);
   long_bytes_ = total_vram(table);
@@ -68,12 +56,43 @@ ForwardPass::ForwardPass(const Model& model, size_t context_length, const StepLi
       DeviceSpace{gpu_->device, Workspace::on(gpu_->device, table, experts_->address())});
 }
 
+void ForwardPass::load_layers(std::span<const NeuronOrder> orders, const StepLimits& limits,
+                              size_t checkpoints, WeightLoader& loader) {
+  std::vector<CheckpointPool::Part> parts;
+  for (size_t i = 0; i < model_.layers.size(); ++i) {
+    const LayerSpec& spec = model_.layers[i];
+    TableMemory buffers(device_of_layer(i).device, layer_buffers(spec, orders[i].plan(), limits));
+    layers_.emplace_back(spec, model_, orders[i], WeightSource{loader, buffers});
+    LayerState& state = states_.emplace_back(buffers.allocate(BufferId::kStatePages), nullptr,
+                                             limits.state.kv_type);
+    if (const size_t bytes = state_size(spec, limits.state).per_slot; bytes > 0) {
+      state.slots = buffers.allocate(BufferId::kStateSlots);
+      parts.push_back({&device_of_layer(i).device, state.slots, bytes});
+    }
+    if (held_bytes(spec) > 0) state.held = buffers.allocate(BufferId::kHeldInputs);
+    if (limits.cold_means && std::holds_alternative<FfnSpec>(spec.feed_forward))
+      state.cold_mean = reinterpret_cast<float*>(buffers.allocate(BufferId::kColdMean));
+  }
+  checkpoints_.emplace(std::move(parts), checkpoints);
+}
+
+void ForwardPass::load_ends(WeightLoader& loader, const ForwardPass* first) {
+  const RowMatrix* loaded = model_.output || head_on_gpu_ ? nullptr : &inputs_.embedding();
+  if (model_.mtp) {
+    TableMemory buffers(device_of_layer(0).device, join_buffers(*model_.mtp));
+    join_.emplace(model_, host_.device, WeightSource{loader, buffers});
+    if (model_.mtp->shares_output) loaded = &first->head_->matrix();
+  }
+  TableMemory buffers(head_device().device, head_buffers(model_));
+  head_.emplace(model_, loaded, !channel_.hidden.empty(), WeightSource{loader, buffers});
+}
+
 void ForwardPass::begin_step() {
   inputs_.read(channel_);
   checkpoints_->restore(inputs_.slices());
-  if (!experts_) return;
+  if (join_) join_->stage(inputs_, channel_.hidden, device_of_layer(0).space);
   is_long_ = long_gpu_ && inputs_.tokens() > own_tokens_;
-  is_long_ ? experts_->begin_long_step(long_bytes_) : experts_->begin_step();
+  if (experts_) is_long_ ? experts_->begin_long_step(long_bytes_) : experts_->begin_step();
   if (gpu_) gpu_->device.use_scratch(gpu().space.scratch, gpu().space.scratch_bytes);
 }
 
@@ -113,6 +132,8 @@ void ForwardPass::run(std::span<const GpuInstruction> program) {
   const auto logits = channel_.logits.first(inputs_.outputs.size() * model_.vocabulary);
   std::ranges::copy(head_device().space.logits.staged().first(logits.size()), logits.begin());
   head_->finish(logits);
+  // It is the last device's staged residual, which the head has normed.
+  if (!channel_.hidden.empty()) std::ranges::copy(residual, channel_.hidden.begin());
   channel_.totals.result = WorkResult::of(total, started_ns);
   channel_.totals.ffn_bytes_read = total.bytes_read - outside_ffn;
   channel_.totals.vram_bytes_read = vram_bytes_read;
@@ -130,7 +151,7 @@ FfnStats ForwardPass::run_on(DeviceSpace& where, std::span<const GpuInstruction>
   where.space.outputs.stage(inputs_.outputs);
   if (experts_) where.space.expert_places.stage(experts_->places());
   const auto routes = routes_in(program);
-  const bool decodes = inputs_.kind == StepKind::kDecode;
+  const bool decodes = inputs_.kind != StepKind::kPrompt && inputs_.tokens() <= kShortStepTokens;
   FfnStats stats;
   const auto queue_work = [&] {
     queue_uploads(where);
@@ -150,7 +171,8 @@ FfnStats ForwardPass::run_on(DeviceSpace& where, std::span<const GpuInstruction>
     if (routes.second > 0) where.space.routes.download(where.device, routes.second, routes.first);
     if (!is_last) where.space.residual.download(where.device, residual.size());
   };
-  where.device.label(decodes ? "Decode step" : "Prompt step", [&] {
+  constexpr std::array kLabels = {"Prompt step", "Decode step", "Draft step"};
+  where.device.label(kLabels.at(static_cast<size_t>(inputs_.kind)), [&] {
     decodes && !timed ? where.device.replay(graph_key(program), queue_work) : queue_work();
   });
   stats += where.device.synchronize();
@@ -236,6 +258,7 @@ void ForwardPass::queue(DeviceSpace& where, const GpuInstruction& instruction) {
                          experts_ ? experts_->places() : std::span<const ExpertPlace>(),
                          list_starts_};
   if (instruction.operation == GpuOperation::kHead) return head_->queue(step);
+  if (instruction.operation == GpuOperation::kJoin) return join_.value().queue(step);
   if (instruction.operation == GpuOperation::kObserve) {
     const size_t values = inputs_.tokens() * model_.width;
     return where.device.publish(

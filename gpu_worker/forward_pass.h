@@ -8,6 +8,7 @@
 #include "gpu_worker/device.h"
 #include "gpu_worker/expert_pool.h"
 #include "gpu_worker/layers/layer.h"
+#include "gpu_worker/layers/mtp_join.h"
 #include "gpu_worker/layers/output_head.h"
 #include "gpu_worker/step_inputs.h"
 #include "gpu_worker/workspace.h"
@@ -25,14 +26,22 @@ struct DeviceChoice {
   size_t checkpoints = 0;  // Of sequences' states.
 };
 
+// A pass's areas of shared memory. It borrows them.
+struct PassLink {
+  const SharedMemory& memory;
+  const LinkLayout& layout;
+  GpuChannel channel;
+};
+
 // Turns the gateway's program into work on devices. This is the only forward pass, for every
 // device and architecture. Borrows the model, the devices and the memory. Not thread-safe.
 class ForwardPass {
  public:
   // Loads the weights, with each layer's hot neurons. `context_length` is that of one sequence.
+  // A second model's pass borrows `first`, whose devices it shares and whose tables it may.
   ForwardPass(const Model& model, size_t context_length, const StepLimits& limits,
               std::span<const NeuronOrder> orders, const DeviceChoice& devices,
-              WeightLoader& loader, const SharedMemory& memory, const LinkLayout& layout);
+              WeightLoader& loader, const PassLink& link, const ForwardPass* first = nullptr);
 
   // Runs the step in shared memory, and leaves its logits and its result there.
   void run(std::span<const GpuInstruction> program);
@@ -57,6 +66,9 @@ class ForwardPass {
     return gpu_ && layer >= first_gpu_layer_ ? gpu() : host_;
   }
   DeviceSpace& head_device() { return head_on_gpu_ ? gpu() : host_; }
+  void load_layers(std::span<const NeuronOrder> orders, const StepLimits& limits,
+                   size_t checkpoints, WeightLoader& loader);
+  void load_ends(WeightLoader& loader, const ForwardPass* first);
   void begin_step();
   DeviceSpace& device_of(const GpuInstruction& instruction);
 
@@ -88,6 +100,7 @@ class ForwardPass {
   std::vector<Layer> layers_;
   std::vector<LayerState> states_;  // One for each layer.
   std::optional<CheckpointPool> checkpoints_;
+  std::optional<MtpJoin> join_;
   std::optional<OutputHead> head_;
   std::optional<ExpertPool> experts_;
   std::vector<uint32_t> list_starts_;

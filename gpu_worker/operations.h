@@ -18,6 +18,11 @@
 // What a Device computes. Pointers are device addresses, and activations are [tokens][width].
 namespace hearth {
 
+struct TokenPlace {
+  uint32_t position;
+  uint32_t page_list;  // Where its sequence's KV pages start in AttentionOp::pages.
+};
+
 // A LayerNorm, or with no bias an RMS norm. With no gain it only copies. Without `rows`, `out` may
 // be `in`.
 struct NormOp {
@@ -41,6 +46,36 @@ struct BiasOp {
   float* sums = nullptr;
 };
 
+// Moves a running mean towards `after - before` of the last few tokens.
+struct MeanOp {
+  static constexpr size_t kLastTokens = 64;
+  static constexpr float kMemory = 256;  // In tokens.
+  // Attention leans on a sequence's first tokens, whose activations are like no others.
+  static constexpr uint32_t kFirstPosition = 8;
+
+  const float* before = nullptr;
+  const float* after = nullptr;
+  const TokenPlace* places = nullptr;
+  size_t tokens = 0;
+  size_t width = 0;
+  float* mean = nullptr;  // [width], and then how many tokens each stands for.
+
+  // It is constexpr so that CUDA kernels may call it.
+  constexpr void update(size_t column) const {
+    float value = mean[column];
+    float count = mean[width + column];
+    for (size_t token = tokens > kLastTokens ? tokens - kLastTokens : 0; token < tokens; ++token) {
+      const float seen = after[token * width + column] - before[token * width + column];
+      // A NaN of one request must not spoil the drafts of all.
+      if (places[token].position < kFirstPosition || seen * 0 != 0) continue;
+      count += count < kMemory ? 1 : 0;
+      value += (seen - value) / count;
+    }
+    mean[column] = value;
+    mean[width + column] = count;
+  }
+};
+
 // Up to six matrices times the same inputs.
 struct MultiplyOp {
   struct Product {
@@ -55,11 +90,6 @@ struct MultiplyOp {
   std::array<Product, 6> products{};
   bool accumulate = false;  // Adds to `out` instead of overwriting it.
   bool precise = false;     // Floats are not narrowed to F16, even in a long step.
-};
-
-struct TokenPlace {
-  uint32_t position;
-  uint32_t page_list;  // Where its sequence's KV pages start in AttentionOp::pages.
 };
 
 // Rotates queries and keys, stores keys and values in the cache, and has each token attend to its

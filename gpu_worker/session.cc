@@ -11,18 +11,21 @@
 namespace hearth {
 namespace {
 
-Model open_requested_model(const v1::GpuLoadRequest& request) {
-  ModelSource source{.path = request.model_path(), .synthetic_shape = request.synthetic_shape()};
+// `first` is the model that a second one drafts for.
+Model open_requested_model(const v1::GpuModel& request, const Model* first = nullptr) {
+  ModelSource source{.path = request.path(), .synthetic_shape = request.synthetic_shape()};
   if (request.has_quant()) source.quant = static_cast<WeightType>(request.quant());
-  Model model = open_model(source);
-  if (model.version() != request.model_version()) {
+  Model model = first != nullptr && request.is_mtp_head() ? open_mtp_head(source, *first)
+                                                          : open_model(source);
+  if (model.version() != request.version()) {
     bad_input("{} changed after it was opened; start again to load the new version",
               source.path.string());
   }
   return model;
 }
 
-LinkShape link_shape(const v1::GpuLoadRequest& request, const Model& model) {
+LinkShape link_shape(const v1::GpuLoadRequest& request, const Model& model,
+                     const std::optional<Model>& draft) {
   return {.layers = model.layers.size(),
           .width = model.width,
           .vocabulary = model.vocabulary,
@@ -38,7 +41,8 @@ LinkShape link_shape(const v1::GpuLoadRequest& request, const Model& model) {
           .swaps = request.swaps(),
           .slot_bytes = request.slot_bytes(),
           .picks = model.routing().picks,
-          .observed = request.observed()};
+          .observed = request.observed(),
+          .draft = DraftShape::of(draft ? &*draft : nullptr)};
 }
 
 bool switched_off(const char* variable) {
@@ -68,21 +72,24 @@ std::unique_ptr<Device> open_gpu(const v1::GpuLoadRequest& request, const Model&
 
 GpuSession::GpuSession(const v1::GpuLoadRequest& request, FunctionRef<void()> progress,
                        const std::function<void(const std::string&)>& warn)
-    : model_(open_requested_model(request)),
+    : model_(open_requested_model(request.model())),
+      draft_model_(request.has_draft_model()
+                       ? std::optional(open_requested_model(request.draft_model(), &model_))
+                       : std::nullopt),
       memory_(SharedMemory::inherit()),
-      layout_(link_shape(request, model_)),
+      layout_(link_shape(request, model_, draft_model_)),
       channel_(memory_, layout_),
       pool_(request.threads()),
       host_(select_kernels(), pool_),
-      gpu_(open_gpu(request, model_, layout_, warn)),
-      pass_(load(request, progress)),
-      server_(memory_, channel_.mailbox, channel_.program, *this) {
+      gpu_(open_gpu(request, model_, layout_, warn)) {
+  load(request, progress);
+  server_.emplace(memory_, channel_.mailbox, channel_.program, static_cast<Handler&>(*this));
   if (gpu_ == nullptr) return;
   log::debug("allocated {} bytes of VRAM, of {} that were planned", gpu_->vram_bytes(),
              request.vram_bytes());
 }
 
-ForwardPass GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void()> progress) {
+void GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void()> progress) {
   std::vector<NeuronOrder> orders;
   for (const v1::GpuLayer& layer : request.layers()) {
     orders.push_back(
@@ -102,7 +109,8 @@ ForwardPass GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void
                           request.piece_bytes(),
                           {static_cast<KvType>(request.kv_type()), request.rings()},
                           request.max_slices(),
-                          request.draft_tokens()};
+                          request.draft_tokens(),
+                          request.cold_means()};
   const DeviceChoice devices{host_,
                              gpu_.get(),
                              request.first_gpu_layer(),
@@ -110,7 +118,13 @@ ForwardPass GpuSession::load(const v1::GpuLoadRequest& request, FunctionRef<void
                              request.pool_bytes(),
                              request.own_tokens(),
                              request.checkpoints()};
-  return {model_, request.context(), limits, orders, devices, loader, memory_, layout_};
+  host_.share(memory_.bytes());
+  if (gpu_ != nullptr) gpu_->share(memory_.bytes());
+  const PassLink link{memory_, layout_, channel_};
+  const ForwardPass& pass =
+      pass_.emplace(model_, request.context(), limits, orders, devices, loader, link);
+  if (draft_model_)
+    draft_pass_.emplace(*draft_model_, request.context(), limits, devices, loader, link, pass);
 }
 
 void GpuSession::run_step(std::span<const GpuInstruction> program,
@@ -123,14 +137,15 @@ void GpuSession::run_step(std::span<const GpuInstruction> program,
       std::ranges::count(program, GpuOperation::kMerge, &GpuInstruction::operation) == 0) {
     awake.emplace(pool_);
   }
-  pass_.run(program);
+  draft_pass_&& channel_.header.kind == StepKind::kDraft ? draft_pass_->run(program)
+                                                         : pass_->run(program);
 }
 
 void GpuSession::abandon() {
   if (gpu_ == nullptr) return;
   const Mailbox& mailbox = channel_.mailbox;
   if (mailbox.done.load() == mailbox.doorbell.load()) {
-    pass_.stop_uploads();
+    pass_->stop_uploads();
     return cuda::shut_down();
   }
   for (Fence& fence : memory_.array<Fence>(layout_.fences, layout_.fence_count())) fence.signal();

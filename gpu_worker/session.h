@@ -5,7 +5,7 @@
 #include <string>
 
 #include "common/link/mailbox_server.h"
-#include "gpu_worker/forward_pass.h"
+#include "gpu_worker/draft_pass.h"
 #include "gpu_worker/host/host_device.h"
 
 namespace hearth {
@@ -25,18 +25,20 @@ class GpuSession final : private MailboxServer<GpuInstruction>::Handler {
   void abandon();
 
  private:
-  ForwardPass load(const v1::GpuLoadRequest& request, FunctionRef<void()> progress);
+  void load(const v1::GpuLoadRequest& request, FunctionRef<void()> progress);
   void run_step(std::span<const GpuInstruction> program, const std::stop_token& stop) override;
 
   Model model_;
+  std::optional<Model> draft_model_;
   SharedMemory memory_;
   LinkLayout layout_;
   GpuChannel channel_;
   ThreadPool pool_;
   HostDevice host_;
   std::unique_ptr<Device> gpu_;
-  ForwardPass pass_;
-  MailboxServer<GpuInstruction> server_;
+  std::optional<ForwardPass> pass_;
+  std::optional<DraftPass> draft_pass_;
+  std::optional<MailboxServer<GpuInstruction>> server_;
 };
 
 }  // namespace hearth

@@ -17,10 +17,10 @@ void check_index(const char* what, size_t index, size_t limit) {
 }  // namespace
 
 StepInputs::StepInputs(const Model& model, size_t context, const StepLimits& limits,
-                       WeightLoader& loader, Device& host)
+                       WeightLoader& loader, Device& host, const RowMatrix* embedding)
     : model_(model),
       host_(host),
-      embedding_(loader.load_rows(model.embedding, host)),
+      embedding_(embedding != nullptr ? *embedding : loader.load_rows(model.embedding, host)),
       positions_(loader.load_rows(model.positions, host)),
       project_in_(loader.load_rows(model.project_in, host)),
       max_tokens_(limits.tokens),

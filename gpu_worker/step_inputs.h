@@ -14,9 +14,10 @@ namespace hearth {
 class StepInputs {
  public:
   // Loads the model's tables into `host`, since a step reads only a row for each token. Borrows
-  // that and the model. `context` is that of one sequence.
+  // that and the model. `context` is that of one sequence, and `embedding` the table, if it is
+  // loaded already.
   StepInputs(const Model& model, size_t context, const StepLimits& limits, WeightLoader& loader,
-             Device& host);
+             Device& host, const RowMatrix* embedding);
 
   const RowMatrix& embedding() const { return embedding_; }
 

@@ -21,6 +21,7 @@ Workspace Workspace::on(Device& device, const BufferTable& table, std::byte* roo
   const auto floats = [&](BufferId id) { return reinterpret_cast<float*>(addresses[id]); };
   using enum BufferId;
   return {.residual = {addresses[kResidual], staging[kResidual]},
+          .joined = {addresses[kJoined], staging[kJoined]},
           .rotations = {addresses[kRotations], staging[kRotations]},
           .places = {addresses[kPlaces], staging[kPlaces]},
           .sparse = {addresses[kSparse], staging[kSparse]},

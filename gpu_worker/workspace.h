@@ -38,6 +38,7 @@ struct Workspace {
   static Workspace on(Device& device, const BufferTable& table, std::byte* room = nullptr);
 
   StagedArray<float> residual;
+  StagedArray<float> joined;     // Before an MTP head's first product.
   StagedArray<float> rotations;  // Those of AttentionOp, for each of the model's ropes in turn.
   StagedArray<TokenPlace> places;
   StagedArray<uint32_t> sparse;  // For each token, 1 if the selectors apply to it.

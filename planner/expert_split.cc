@@ -11,11 +11,6 @@ namespace {
 
 size_t expert_bytes(const ExpertsSpec& spec) { return Expert::shape_of(spec.experts[0]).bytes(); }
 
-size_t whole_neurons(const LayerSpec& layer) {
-  const auto* dense = std::get_if<FfnSpec>(&layer.feed_forward);
-  return dense != nullptr ? dense->neurons() : 0;
-}
-
 // What one token reads of a feed-forward part.
 struct FeedForwardLoad {
   double routing = 0;  // Before the CPU can start.
@@ -75,25 +70,19 @@ size_t ExpertPlanner::cached_experts(const DeviceSplit& split) const {
   return count;
 }
 
-size_t ExpertPlanner::expert_bytes_from(size_t first_layer) const {
-  size_t bytes = 0;
-  for (const auto& [layer, spec] : expert_layers(model_))
-    bytes += layer >= first_layer ? spec.experts.size() * expert_bytes(spec) : 0;
-  return bytes;
-}
-
 size_t ExpertPlanner::layer_vram(size_t layer) const {
-  const size_t neurons = whole_neurons(model_.layers[layer]);
-  return total_vram(layer_buffers(model_.layers[layer], {neurons, neurons / kGroup}, limits_));
+  const LayerSpec& spec = model_.layers[layer];
+  return total_vram(layer_buffers(spec, LayerPlan::all_hot(spec), limits_));
 }
 
 // Slots are equal, so that any expert fits in any. If every expert has one, they lie end to end.
 DeviceSplit ExpertPlanner::with_sizes(DeviceSplit split) const {
   const bool any_cold = split.expert_slots < cached_experts(split);
   split.pool_bytes = any_cold ? split.expert_slots * slot_bytes(model_)
-                              : expert_bytes_from(first_cached_layer(split));
+                              : expert_bytes_from(model_, first_cached_layer(split));
   split.layers.clear();
-  for (const LayerSpec& layer : model_.layers) split.layers.push_back({whole_neurons(layer)});
+  for (const LayerSpec& layer : model_.layers)
+    split.layers.push_back({LayerPlan::all_hot(layer).hot_neurons});
   split.gpu_weight_bytes = split.vram_bytes = split.piece_bytes = 0;
   if (split.first_gpu_layer == model_.layers.size()) return split;
 
@@ -149,13 +138,13 @@ size_t ExpertPlanner::least_vram_bytes(std::optional<double> hot_fraction) const
 }
 
 size_t ExpertPlanner::ram_bytes(const DeviceSplit& split) const {
-  size_t bytes = model_.input_bytes() + expert_bytes_from(0);
+  size_t bytes = model_.input_bytes() + expert_bytes_from(model_, 0);
   if (model_.output && !split.head_on_gpu) bytes += model_.output->loaded_bytes();
   for (size_t i = 0; i < split.first_gpu_layer; ++i) bytes += layer_vram(i);
   if (split.vram_bytes == 0) return bytes + (split.copies_experts ? split.pool_bytes : 0);
   if (split.copies_experts || split.expert_slots == 0) return bytes;
-  return bytes -
-         expert_bytes_from(split.first_gpu_layer) / cached_experts(split) * split.expert_slots;
+  return bytes - expert_bytes_from(model_, split.first_gpu_layer) / cached_experts(split) *
+                     split.expert_slots;
 }
 
 Prediction ExpertPlanner::predict(const DeviceSplit& split, const Speeds& speeds,
@@ -168,7 +157,7 @@ Prediction ExpertPlanner::predict(const DeviceSplit& split, const Speeds& speeds
 Prediction ExpertPlanner::predict_by_layers(const DeviceSplit& split, const Speeds& speeds) const {
   std::vector<double> shares(model_.layers.size());
   for (size_t i = first_cached_layer(split); i < shares.size(); ++i)
-    shares[i] = expert_bytes_from(i) <= split.pool_bytes ? 1 : 0;
+    shares[i] = expert_bytes_from(model_, i) <= split.pool_bytes ? 1 : 0;
   return predict(split, speeds, shares);
 }
 

@@ -36,7 +36,6 @@ class ExpertPlanner {
  private:
   DeviceSplit with_layers(size_t first_gpu_layer, bool head_on_gpu, double hot_fraction) const;
   DeviceSplit with_sizes(DeviceSplit split) const;
-  size_t expert_bytes_from(size_t first_layer) const;
   size_t layer_vram(size_t layer) const;
   Prediction predict(const DeviceSplit& split, const Speeds& speeds,
                      std::span<const double> hit_shares) const;

@@ -17,8 +17,9 @@ LinkLayout::LinkLayout(LinkShape link_shape)
   slices = reserve(shape.max_slices * sizeof(SliceEntry));
   tokens = reserve(shape.max_tokens * sizeof(int32_t));
   pages = reserve(shape.kv_pages * sizeof(uint32_t));
-  logits = reserve(shape.max_outputs * shape.vocabulary * sizeof(float));
+  logits = reserve(logit_values() * sizeof(float));
   observed = reserve(observed_values() * sizeof(float));
+  hidden = reserve(hidden_values() * sizeof(float));
   expert_places = reserve(shape.layers * shape.experts * sizeof(ExpertPlace));
   routes = reserve(shape.layers * shape.max_tokens * shape.picks * sizeof(uint32_t));
   swaps = reserve(shape.swaps * sizeof(ExpertSwap));
@@ -65,9 +66,9 @@ GpuChannel::GpuChannel(const SharedMemory& memory, const LinkLayout& layout)
       slices(memory.array<SliceEntry>(layout.slices, layout.shape.max_slices)),
       tokens(memory.array<int32_t>(layout.tokens, layout.shape.max_tokens)),
       pages(memory.array<uint32_t>(layout.pages, layout.shape.kv_pages)),
-      logits(
-          memory.array<float>(layout.logits, layout.shape.max_outputs * layout.shape.vocabulary)),
+      logits(memory.array<float>(layout.logits, layout.logit_values())),
       observed(memory.array<float>(layout.observed, layout.observed_values())),
+      hidden(memory.array<float>(layout.hidden, layout.hidden_values())),
       expert_places(memory.array<ExpertPlace>(layout.expert_places,
                                               layout.shape.layers * layout.shape.experts)),
       routes(memory.array<uint32_t>(

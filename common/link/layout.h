@@ -15,6 +15,18 @@
 // What lies where in the shared memory of a gateway and its workers.
 namespace hearth {
 
+// Of a second model that drafts, or zeros.
+struct DraftShape {
+  size_t layers = 0;
+  size_t vocabulary = 0;
+  size_t hidden_width = 0;  // For an MTP head.
+
+  static DraftShape of(const Model* model) {
+    if (model == nullptr) return {};
+    return {model->layers.size(), model->vocabulary, model->mtp ? model->width : 0};
+  }
+};
+
 struct LinkShape {
   size_t layers = 0;
   size_t width = 0;
@@ -32,6 +44,7 @@ struct LinkShape {
   size_t slot_bytes = 0;                // Of the largest expert.
   size_t picks = 0;       // The experts that a token takes in a layer; 0 if the model has none.
   bool observed = false;  // Has room for every layer's FFN input.
+  DraftShape draft;
 };
 
 // One piece is being written, one is being uploaded, and one absorbs the jitter between them.
@@ -106,8 +119,13 @@ struct LinkLayout {
     return 2 * (shape.layers * cold.size() + shape.pieces + shape.swaps) + 1;
   }
   size_t max_instructions() const {
-    return 1 + shape.layers * (7 + 2 * cold.size()) + shape.pieces;
+    return 1 + std::max(shape.layers, shape.draft.layers) * (7 + 2 * cold.size()) + shape.pieces;
   }
+  size_t logit_values() const {
+    return std::max(shape.max_outputs * shape.vocabulary,
+                    shape.max_slices * shape.draft.vocabulary);
+  }
+  size_t hidden_values() const { return shape.max_tokens * shape.draft.hidden_width; }
   size_t observed_values() const {
     return shape.observed ? shape.layers * shape.max_tokens * shape.width : 0;
   }
@@ -116,7 +134,7 @@ struct LinkLayout {
   std::vector<ColdLayout> cold;
   // The offsets of the areas of GpuChannel.
   uint64_t mailbox, program, results, header, totals, slices, tokens, pages, logits, observed;
-  uint64_t expert_places, routes, swaps;
+  uint64_t hidden, expert_places, routes, swaps;
   uint64_t fences, swap_blocks;
   size_t bytes;
 };
@@ -133,8 +151,9 @@ struct GpuChannel {
   std::span<SliceEntry> slices;
   std::span<int32_t> tokens;
   std::span<uint32_t> pages;
-  std::span<float> logits;               // [outputs][vocabulary]
-  std::span<float> observed;             // [layers][the step's tokens][width]
+  std::span<float> logits;    // [outputs][vocabulary]
+  std::span<float> observed;  // [layers][the step's tokens][width]
+  std::span<float> hidden;  // [tokens][width]: out of each step with an MTP head, and into its own.
   std::span<ExpertPlace> expert_places;  // [layers][experts], from before the GPU worker loads.
   std::span<uint32_t> routes;            // [layers][the step's tokens][picks]
   std::span<ExpertSwap> swaps;

@@ -110,6 +110,12 @@ void add_routes(BufferTable& table, const Routing& routing, size_t layers, size_
 
 }  // namespace
 
+LayerPlan LayerPlan::all_hot(const LayerSpec& layer) {
+  const auto* dense = std::get_if<FfnSpec>(&layer.feed_forward);
+  const size_t neurons = dense != nullptr ? dense->neurons() : 0;
+  return {neurons, neurons / kGroup};
+}
+
 BufferTable device_buffers(const WorkShape& work, size_t piece_bytes) {
   BufferTable table = {{BufferId::kScratch, work.scratch_bytes()},
                        {BufferId::kCounters, kCounterBytes},
@@ -137,6 +143,7 @@ BufferTable step_buffers(const Model& model, const StepLimits& limits, size_t sc
   for (const LayerSpec& layer : model.layers) {
     std::visit([&](const auto& mixer) { add_activations(table, mixer, limits); }, layer.mixer);
   }
+  if (model.mtp) table.push_back({BufferId::kJoined, 2 * each_token * model.width, true});
   if (limits.state.rings) table.push_back({BufferId::kRingPages, limits.kv_pages * kWord, true});
   for (const ExpertLayer& layer : expert_layers(model)) {
     if (layer.spec.shared_norm.gain.present())
@@ -158,6 +165,9 @@ BufferTable layer_buffers(const LayerSpec& layer, const LayerPlan& plan, const S
   if (per_slot > 0) table.push_back({BufferId::kStateSlots, limits.sequences * per_slot});
   if (const size_t each = held_bytes(layer); each > 0)
     table.push_back({BufferId::kHeldInputs, limits.sequences * limits.draft_tokens * each});
+  if (const auto* ffn = std::get_if<FfnSpec>(&layer.feed_forward);
+      ffn != nullptr && limits.cold_means)
+    table.push_back({BufferId::kColdMean, 2 * ffn->width() * kWord});
   const auto add_part = [&](const auto& part) { add_weights(table, part, plan); };
   std::visit(add_part, layer.mixer);
   std::visit(add_part, layer.feed_forward);
@@ -183,9 +193,46 @@ BufferTable neuron_buffers(const FfnSpec& ffn, size_t neurons, size_t groups) {
 
 BufferTable head_buffers(const Model& model) {
   BufferTable table;
-  add_matrices(table, {&model.output_head(), &model.project_out});
+  if (!model.shares_output()) add_matrices(table, {&model.output_head(), &model.project_out});
   add_vectors(table, {&model.output_norm.gain, &model.output_norm.bias});
   return table;
+}
+
+BufferTable join_buffers(const MtpSpec& mtp) {
+  BufferTable table;
+  add_matrices(table, {&mtp.join});
+  return table;
+}
+
+StepLimits second_model_limits(const StepLimits& limits) {
+  constexpr size_t kStepTokens = 256;
+  return {.tokens = std::min(limits.tokens, kStepTokens),
+          .logit_rows = limits.sequences,
+          .kv_pages = limits.kv_pages,
+          .state = {limits.state.kv_type},
+          .sequences = limits.sequences,
+          .draft_tokens = limits.draft_tokens};
+}
+
+BufferTable second_model_buffers(const Model& model, const StepLimits& limits, bool with_head) {
+  BufferTable table = long_step_buffers(model, limits);
+  const auto add = [&](const BufferTable& rows) {
+    table.insert(table.end(), rows.begin(), rows.end());
+  };
+  for (const LayerSpec& layer : model.layers)
+    add(layer_buffers(layer, LayerPlan::all_hot(layer), limits));
+  if (with_head) add(head_buffers(model));
+  if (model.mtp) add(join_buffers(*model.mtp));
+  if (model.has_experts()) table.push_back({BufferId::kWeights, expert_bytes_from(model, 0)});
+  return table;
+}
+
+size_t expert_bytes_from(const Model& model, size_t first_layer) {
+  size_t bytes = 0;
+  for (const auto& [layer, spec] : expert_layers(model))
+    bytes +=
+        layer >= first_layer ? spec.experts.size() * Expert::shape_of(spec.experts[0]).bytes() : 0;
+  return bytes;
 }
 
 const BufferSpec& find_buffer(std::span<const BufferSpec> table, BufferId id) {

@@ -20,6 +20,7 @@ enum class BufferId {
   kBorrowSlot,  // kBorrowSlots rows have this id.
   // A step's, which Workspace describes.
   kResidual,
+  kJoined,
   kRotations,
   kPlaces,
   kSparse,
@@ -53,6 +54,7 @@ enum class BufferId {
   kStatePages,
   kStateSlots,
   kHeldInputs,
+  kColdMean,
 };
 
 struct BufferSpec {
@@ -72,6 +74,7 @@ struct StepLimits {
   StateFormat state;
   size_t sequences = 1;     // Each has a state slot.
   size_t draft_tokens = 0;  // The most that one sequence has tentative.
+  bool cold_means = false;  // Dense layers learn what their cold neurons add, for drafts.
 
   StepLimits with_pieces(bool any) const {
     StepLimits limits = *this;
@@ -85,6 +88,8 @@ struct LayerPlan {
   size_t hot_neurons = 0;
   size_t hot_groups = 0;                  // That have a hot neuron.
   const LayerProfile* profile = nullptr;  // Borrowed. Its selectors are loaded too.
+
+  static LayerPlan all_hot(const LayerSpec& layer);
 };
 
 BufferTable device_buffers(const WorkShape& work, size_t piece_bytes);
@@ -96,6 +101,14 @@ BufferTable layer_buffers(const LayerSpec& layer, const LayerPlan& plan, const S
 // The matrices of some neurons, which layer_buffers() includes for the hot ones.
 BufferTable neuron_buffers(const FfnSpec& ffn, size_t neurons, size_t groups);
 BufferTable head_buffers(const Model& model);
+// Of an MTP head's input, which lies with its layer.
+BufferTable join_buffers(const MtpSpec& mtp);
+
+// A second model that drafts lies wholly on the GPU worker, with buffers and scratch of its own.
+StepLimits second_model_limits(const StepLimits& limits);
+BufferTable second_model_buffers(const Model& model, const StepLimits& limits, bool with_head);
+// Of the experts from this layer on, end to end.
+size_t expert_bytes_from(const Model& model, size_t first_layer);
 
 // The first row with this id. It is an internal error if there is none.
 const BufferSpec& find_buffer(std::span<const BufferSpec> table, BufferId id);

@@ -31,6 +31,7 @@ void widen(WorkShape& shape, const ExpertsSpec& spec) {
 
 WorkShape WorkShape::of(const Model& model, size_t tokens) {
   WorkShape shape{.tokens = tokens, .width = std::max(model.width, model.embedding.columns)};
+  if (model.mtp) shape.width = std::max(shape.width, model.mtp->join.columns);
   const auto widen_for = [&](const auto& part) { widen(shape, part); };
   for (const LayerSpec& layer : model.layers) {
     std::visit(widen_for, layer.mixer);

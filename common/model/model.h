@@ -49,6 +49,7 @@ struct Model {
   bool holds_mtp_head = false;
 
   const Tensor& output_head() const { return output ? *output : embedding; }
+  bool shares_output() const { return mtp && mtp->shares_output; }
   bool has_predictors() const;
   // That of every layer that has experts. If none has, its counts are 0.
   Routing routing() const;

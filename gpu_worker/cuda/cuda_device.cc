@@ -97,6 +97,8 @@ class CudaDevice final : public Device {
 
   void add_bias(const BiasOp& op) override { cuda::add_bias(stream(), op); }
 
+  void track_mean(const MeanOp& op) override { cuda::track_mean(stream(), op); }
+
   void clear(float* values, size_t count) override {
     check(cudaMemsetAsync(values, 0, count * sizeof(float), stream()), "clear VRAM");
   }

@@ -41,6 +41,9 @@ class HostDevice final : public Device {
   void download(const void* source, std::span<std::byte> staged) override;
   void normalize(const NormOp& op) override;
   void add_bias(const BiasOp& op) override;
+  void track_mean(const MeanOp& op) override {
+    for (size_t column = 0; column < op.width; ++column) op.update(column);
+  }
   void clear(float* values, size_t count) override;
   void rectify(float* values, size_t count) override;
   void multiply(const MultiplyOp& op) override;

@@ -40,10 +40,25 @@ Layer::Layer(const LayerSpec& spec, const Model& model, const NeuronOrder& order
 
 void Layer::queue(const StepContext& step, const LayerState& state,
                   const GpuInstruction& instruction) const {
-  if (instruction.operation == GpuOperation::kMix) return begin(step, state);
-  if (instruction.operation == GpuOperation::kEndLayer) return end(step);
-  std::visit([&](const auto& part) { part.queue(step, instruction, ffn_sums(step)); },
-             feed_forward_);
+  float* sums = ffn_sums(step);
+  float* kept = step.space.queries;
+  const auto mean = [&] {
+    if (state.cold_mean == nullptr)
+      fail(ErrorCode::kInternal, "layer {} keeps no mean", instruction.layer);
+    return state.cold_mean;
+  };
+  switch (instruction.operation) {
+    case GpuOperation::kMix: return begin(step, state);
+    case GpuOperation::kEndLayer: return end(step);
+    case GpuOperation::kKeepHot: return normalize(step, {}, sums, kept);
+    case GpuOperation::kLearnCold:
+      return step.device.track_mean(
+          {kept, sums, step.space.places.address(), step.tokens(), model_.width, mean()});
+    case GpuOperation::kGuessCold:
+      return step.device.add_bias({mean(), step.tokens(), model_.width, sums});
+    default:
+      std::visit([&](const auto& part) { part.queue(step, instruction, sums); }, feed_forward_);
+  }
 }
 
 size_t Layer::mixer_weight_bytes() const {

@@ -20,7 +20,7 @@ class Layer {
   Layer(const LayerSpec& spec, const Model& model, const NeuronOrder& order,
         const WeightSource& source);
 
-  // Queues kMix, kEndLayer, or an instruction for the feed-forward part.
+  // Queues any instruction for a layer.
   void queue(const StepContext& step, const LayerState& state,
              const GpuInstruction& instruction) const;
 

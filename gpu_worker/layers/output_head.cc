@@ -2,18 +2,27 @@
 
 namespace hearth {
 
-OutputHead::OutputHead(const Model& model, const RowMatrix* embedding, const WeightSource& source)
+OutputHead::OutputHead(const Model& model, const RowMatrix* loaded, bool gives_hidden,
+                       const WeightSource& source)
     : model_(model),
       kernels_(select_kernels()),
+      gives_hidden_(gives_hidden),
       norm_(NormWeights::load(model.output_norm, source.memory)),
       project_out_(source.loader.load_rows(model.project_out, source.memory)),
-      matrix_(!model.output && embedding != nullptr
-                  ? *embedding
-                  : source.loader.load_rows(model.output_head(), source.memory)) {
+      matrix_(loaded != nullptr ? *loaded
+                                : source.loader.load_rows(model.output_head(), source.memory)) {
   if (model.output_bias.present()) bias_ = read_floats(model.output_bias);
 }
 
 void OutputHead::queue(const StepContext& step) const {
+  queue_logits(step);
+  if (!gives_hidden_) return;
+  step.device.normalize({step.residual(), nullptr, norm_.gain, model_.norm_epsilon, step.tokens(),
+                         model_.width, step.residual(), norm_.bias});
+  step.space.residual.download(step.device, step.tokens() * model_.width);
+}
+
+void OutputHead::queue_logits(const StepContext& step) const {
   const size_t outputs = step.inputs.outputs.size();
   if (outputs == 0) return;
   const Workspace& space = step.space;

@@ -13,10 +13,14 @@ namespace hearth {
 // memory. Immutable.
 class OutputHead {
  public:
-  // `embedding` is the model's, if it lies on the same device, for a head that is tied to it.
-  OutputHead(const Model& model, const RowMatrix* embedding, const WeightSource& source);
+  // `loaded` is its matrix, if that lies on the device already. With `gives_hidden`, it also leaves
+  // each token's normed residual in that buffer's staging memory.
+  OutputHead(const Model& model, const RowMatrix* loaded, bool gives_hidden,
+             const WeightSource& source);
 
-  // Queues kHead, which ends by downloading Workspace::logits.
+  const RowMatrix& matrix() const { return matrix_; }
+
+  // Queues kHead, which downloads Workspace::logits.
   void queue(const StepContext& step) const;
 
   // Applies the divisor, the bias and the cap to those logits, on the host. Few models have any, so
@@ -26,8 +30,11 @@ class OutputHead {
   size_t weight_bytes() const { return project_out_.bytes() + matrix_.bytes(); }
 
  private:
+  void queue_logits(const StepContext& step) const;
+
   const Model& model_;
   const Kernels& kernels_;
+  bool gives_hidden_;
   NormWeights norm_;
   RowMatrix project_out_, matrix_;
   std::vector<float> bias_;

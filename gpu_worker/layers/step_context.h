@@ -36,7 +36,8 @@ struct LayerState {
   std::byte* pages = nullptr;
   std::byte* slots = nullptr;  // Null if it keeps nothing there.
   KvType kv_type = KvType::kF16;
-  std::byte* held = nullptr;  // The inputs of tentative tokens, in a recurrent layer.
+  std::byte* held = nullptr;   // The inputs of tentative tokens, in a recurrent layer.
+  float* cold_mean = nullptr;  // MeanOp::mean of what the cold neurons add, if drafts need it.
 };
 
 }  // namespace hearth

@@ -127,6 +127,7 @@ void run_delta_net(cudaStream_t stream, const DeltaNetOp& op);
 
 void normalize(cudaStream_t stream, const NormOp& op);
 void add_bias(cudaStream_t stream, const BiasOp& op);
+void track_mean(cudaStream_t stream, const MeanOp& op);
 void rectify(cudaStream_t stream, float* values, size_t count);
 
 // publish.cu: these are for host memory that is mapped for the device, in multiples of 4 values.

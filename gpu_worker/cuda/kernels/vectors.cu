@@ -1,4 +1,4 @@
-// Norms, biases and ReLU.
+// Norms, biases, means and ReLU.
 
 #include "gpu_worker/cuda/kernels/common.cuh"
 
@@ -55,6 +55,10 @@ __global__ void __launch_bounds__(kBlock)
   if (i / vectors < tokens) sums[i] = plus(sums[i], bias[i % vectors]);
 }
 
+__global__ void __launch_bounds__(kBlock) mean_kernel(const MeanOp op) {
+  if (thread_number() < op.width) op.update(thread_number());
+}
+
 __global__ void __launch_bounds__(kBlock) rectify_kernel(float* values, unsigned count) {
   const unsigned i = thread_number();
   if (i < count && values[i] < 0) values[i] = 0;
@@ -70,6 +74,10 @@ void add_bias(cudaStream_t stream, const BiasOp& op) {
   launch(stream, Grid::for_threads(op.tokens * op.width / 4), add_bias_kernel,
          reinterpret_cast<const float4*>(op.bias), op.width / 4, op.tokens,
          reinterpret_cast<float4*>(op.sums));
+}
+
+void track_mean(cudaStream_t stream, const MeanOp& op) {
+  launch(stream, Grid::for_threads(op.width), mean_kernel, op);
 }
 
 void rectify(cudaStream_t stream, float* values, size_t count) {
