@@ -1,6 +1,6 @@
 hearth_library(hearth_planner
-  SOURCES choice_program.cc device_split.cc expert_split.cc greedy_choice.cc layer_load.cc
-          lending.cc norm_ranking.cc placement.cc speeds.cc
+  SOURCES choice_program.cc device_split.cc draft_speed.cc expert_split.cc greedy_choice.cc
+          layer_load.cc lending.cc norm_ranking.cc placement.cc speeds.cc
   PUBLIC hearth_memory hearth_neurons
   PRIVATE PkgConfig::CBC)
 

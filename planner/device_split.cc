@@ -61,8 +61,8 @@ size_t DeviceSplit::hot_neurons() const {
 }
 
 SplitPlanner::SplitPlanner(const Model& model, const Profile* profile, Quality quality,
-                           const StepLimits& limits)
-    : model_(model), profile_(profile), limits_(limits) {
+                           const StepLimits& limits, bool by_magnitude)
+    : model_(model), profile_(profile), limits_(limits), by_magnitude_(by_magnitude) {
   for (size_t i = 0; i < model.layers.size(); ++i) {
     layers_.push_back(describe(i, std::get<FfnSpec>(model.layers[i].feed_forward), quality));
   }
@@ -76,9 +76,12 @@ SplitPlanner::Layer SplitPlanner::describe(size_t layer, const FfnSpec& ffn,
   const Selector selector = mode.choices[layer].selector;
   const NeuronRates* rates = mode.rates.empty() ? nullptr : &mode.rates[layer];
   const auto rank = [&](bool whole_groups) {
-    return NeuronRanking(ffn, rates, selector, fitted.thresholding.up_leads, whole_groups);
+    return NeuronRanking(
+        ffn, rates, selector, fitted.thresholding.up_leads, whole_groups,
+        std::span(fitted.magnitudes).first(by_magnitude_ && !whole_groups ? ffn.neurons() : 0));
   };
-  return {ffn, rank(true), rates != nullptr ? std::optional(rank(false)) : std::nullopt,
+  return {ffn, rank(true),
+          rates != nullptr || by_magnitude_ ? std::optional(rank(false)) : std::nullopt,
           selector == Selector::kPredictor ? fitted.predictor.bytes() : 0};
 }
 
@@ -90,6 +93,7 @@ const NeuronRanking& SplitPlanner::ranking(size_t layer, DeviceSplit::Layer part
 DeviceSplit::Layer SplitPlanner::best_part(size_t layer, size_t hot_neurons) const {
   constexpr double kMinGain = 0.02;
   const auto& [ffn, by_group, by_neuron, predictor_bytes] = layers_[layer];
+  if (by_magnitude_) return {hot_neurons, hot_neurons > 0 && hot_neurons < ffn.neurons()};
   return {hot_neurons,
           by_neuron && by_group.cold(hot_neurons).cost - by_neuron->cold(hot_neurons).cost >
                            kMinGain * by_group.cold(0).cost};
@@ -188,6 +192,19 @@ DeviceSplit SplitPlanner::with_fraction(size_t budget, double hot_fraction, bool
   return split;
 }
 
+std::optional<DeviceSplit> SplitPlanner::evenly(size_t budget) const {
+  std::optional<DeviceSplit> best;
+  double fits = 0;
+  for (int halvings = 1; halvings <= 12; ++halvings) {
+    const double fraction = fits + std::ldexp(1, -halvings);
+    DeviceSplit split = with_sizes({.head_on_gpu = true, .layers = without_gpu(fraction).layers});
+    if (split.vram_bytes > budget) continue;
+    fits = fraction;
+    best = std::move(split);
+  }
+  return best;
+}
+
 std::optional<DeviceSplit> SplitPlanner::whole(size_t budget) const {
   DeviceSplit split = with_sizes({.head_on_gpu = true, .layers = without_gpu(1).layers});
   return split.vram_bytes <= budget ? std::optional(std::move(split)) : std::nullopt;
@@ -221,7 +238,7 @@ std::vector<DeviceSplit::Layer> SplitPlanner::layer_options(size_t layer,
       const double hot = ranking(layer, part).hot(count).cost;
       if (hot / speeds.gpu + speeds.gpu_link_seconds <= hot / speeds.cpu) options.push_back(part);
     };
-    offer({count});
+    if (!by_magnitude_) offer({count});
     if (best_part(layer, count).scattered) offer({count, true});
   }
   return options;
@@ -261,8 +278,9 @@ DeviceSplit SplitPlanner::solve(size_t budget, size_t ram, const Speeds& speeds,
         {host_seconds(i, {}, keep_host_layers, speeds), 0, ram_bytes(i, {}, false), false});
   }
   const size_t head = model_.output_head().loaded_bytes();
-  program.parts.push_back({{head / speeds.cpu, 0, model_.output ? head : 0, false},
-                           {head / speeds.gpu, total_vram(head_buffers(model_)), 0, true}});
+  const double head_read = speeds.head_reads * head;
+  program.parts.push_back({{head_read / speeds.cpu, 0, model_.output ? head : 0, false},
+                           {head_read / speeds.gpu, total_vram(head_buffers(model_)), 0, true}});
 
   auto choice = solve_program(program);
   if (!choice) {  // The caller finds that RAM is short, and can say by how much.
@@ -289,7 +307,10 @@ size_t SplitPlanner::ram_bytes(const DeviceSplit& split) const {
 
 Prediction SplitPlanner::predict(const DeviceSplit& split, const Speeds& speeds) const {
   const auto head = static_cast<double>(model_.output_head().loaded_bytes());
-  Prediction total{.seconds = head / (split.head_on_gpu ? speeds.gpu : speeds.cpu), .bytes = head};
+  Prediction total{
+      .seconds = speeds.head_reads * head / (split.head_on_gpu ? speeds.gpu : speeds.cpu),
+      .bytes = head};
+  total.hot_seconds = total.seconds;
   double fired = 0;
   for (size_t i = 0; i < layers_.size(); ++i) {
     const DeviceSplit::Layer part = split.layers[i];
@@ -297,6 +318,9 @@ Prediction SplitPlanner::predict(const DeviceSplit& split, const Speeds& speeds)
     const NeuronRanking::Side& cold = ranking(i, part).cold(part.hot_neurons);
     total.seconds += i >= split.first_gpu_layer ? gpu_seconds(i, part, speeds)
                                                 : host_seconds(i, part, split.keeps(i), speeds);
+    const double own = steady_bytes(i) + hot.cost + (split.keeps(i) ? cold.cost : 0);
+    total.hot_seconds += i >= split.first_gpu_layer ? speeds.gpu_layer_seconds + own / speeds.gpu
+                                                    : speeds.host_layer_seconds + own / speeds.cpu;
     total.bytes += steady_bytes(i) + hot.bytes + cold.bytes;
     total.ffn_bytes += layers_[i].predictor_bytes + hot.bytes + cold.bytes;
     total.hot_share_of_firing += hot.fired;

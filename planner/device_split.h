@@ -43,6 +43,9 @@ struct Prediction {
   double bytes = 0;
   double ffn_bytes = 0;  // That part of them, predictors included.
   double hot_share_of_firing = 0;
+  double routed_seconds =
+      0;                   // The part of `seconds` for picked experts, which tokens seldom share.
+  double hot_seconds = 0;  // Of a step that leaves out all that CPU workers compute.
 };
 
 // What one decoded token reads of a layer's mixer: its weights and its state.
@@ -56,9 +59,10 @@ class SplitPlanner {
   // Hot neurons come in batches of this many.
   static constexpr size_t kBatch = 64;
 
-  // With no profile, every row counts as read. Borrows the model and the profile.
+  // With no profile, every row counts as read. Borrows the model and the profile. With
+  // `by_magnitude`, the hot neurons are those that add most to the output, which needs a profile.
   SplitPlanner(const Model& model, const Profile* profile, Quality quality,
-               const StepLimits& limits);
+               const StepLimits& limits, bool by_magnitude = false);
 
   // Everything on `host`, with this share of the neurons hot.
   DeviceSplit without_gpu(double hot_fraction) const;
@@ -66,6 +70,9 @@ class SplitPlanner {
   // The same share, with as many layers on the GPU as then fit, and the output head last or first.
   // So a fraction of 1 gives the usual split by whole layers.
   DeviceSplit with_fraction(size_t budget, double hot_fraction, bool head_first = false) const;
+
+  // The largest such share with which all layers and the head are on the GPU, if there is one.
+  std::optional<DeviceSplit> evenly(size_t budget) const;
 
   // Nothing unless all of the model fits.
   std::optional<DeviceSplit> whole(size_t budget) const;
@@ -110,6 +117,7 @@ class SplitPlanner {
   const Model& model_;
   const Profile* profile_;
   StepLimits limits_;
+  bool by_magnitude_;
   std::vector<Layer> layers_;
 };
 

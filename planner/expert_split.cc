@@ -165,15 +165,22 @@ Prediction ExpertPlanner::predict(const DeviceSplit& split, const Speeds& speeds
                                   std::span<const double> hit_shares) const {
   const auto head = static_cast<double>(model_.output_head().loaded_bytes());
   Prediction total{.seconds = head / (split.head_on_gpu ? speeds.gpu : speeds.cpu), .bytes = head};
+  total.hot_seconds = total.seconds;
   double picks = 0;
   for (size_t i = 0; i < model_.layers.size(); ++i) {
     const auto mixer = static_cast<double>(mixer_bytes(model_.layers[i], limits_.state.kv_type));
     const FeedForwardLoad load = std::visit(
         [](const auto& part) { return FeedForwardLoad::of(part); }, model_.layers[i].feed_forward);
-    total.seconds += i >= split.first_gpu_layer ? speeds.gpu_layer_seconds + mixer / speeds.gpu +
-                                                      load.gpu_seconds(hit_shares[i], speeds)
-                                                : speeds.host_layer_seconds + mixer / speeds.cpu +
-                                                      load.host_seconds(hit_shares[i], speeds);
+    const bool on_gpu = i >= split.first_gpu_layer;
+    const double speed = on_gpu ? speeds.gpu : speeds.cpu;
+    const double steady =
+        (on_gpu ? speeds.gpu_layer_seconds : speeds.host_layer_seconds) + mixer / speed;
+    const double unrouted = (load.routing + load.always) / speed;
+    const double ffn =
+        on_gpu ? load.gpu_seconds(hit_shares[i], speeds) : load.host_seconds(hit_shares[i], speeds);
+    total.seconds += steady + ffn;
+    total.routed_seconds += ffn - unrouted;
+    total.hot_seconds += steady + unrouted + hit_shares[i] * load.picks * load.expert / speed;
     total.bytes += mixer + load.bytes();
     total.ffn_bytes += load.bytes();
     total.hot_share_of_firing += hit_shares[i] * load.picks;

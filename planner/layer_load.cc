@@ -23,9 +23,11 @@ double mean_rate(const std::vector<float>& rates) {
   return std::accumulate(rates.begin(), rates.end(), 0.0) / static_cast<double>(rates.size());
 }
 
-std::vector<uint32_t> rank_neurons(const std::vector<NeuronRanking::Side>& neurons, size_t unit) {
+std::vector<uint32_t> rank_neurons(const std::vector<NeuronRanking::Side>& neurons, size_t unit,
+                                   std::span<const float> magnitudes) {
   std::vector<double> costs(neurons.size() / unit);
-  for (size_t i = 0; i < neurons.size(); ++i) costs[i / unit] += neurons[i].cost;
+  for (size_t i = 0; i < neurons.size(); ++i)
+    costs[i / unit] += magnitudes.empty() ? neurons[i].cost : magnitudes[i];
   std::vector<uint32_t> units(costs.size());
   std::iota(units.begin(), units.end(), 0);
   std::ranges::stable_sort(units, std::greater(), [&](uint32_t i) { return costs[i]; });
@@ -103,7 +105,7 @@ double whole_ffn_bytes(const Model& model) {
 }
 
 NeuronRanking::NeuronRanking(const FfnSpec& ffn, const NeuronRates* rates, Selector selector,
-                             bool up_leads, bool whole_groups) {
+                             bool up_leads, bool whole_groups, std::span<const float> magnitudes) {
   const NeuronBytes bytes(ffn, up_leads);
   // Predictors that nobody has measured are taken to be those of a typical ReLU model.
   const RowShares assumed =
@@ -122,7 +124,7 @@ NeuronRanking::NeuronRanking(const FfnSpec& ffn, const NeuronRates* rates, Selec
         lead * price(mean.lead) + follower * price(mean.follower) + down * price(mean.down),
         lead + follower + down, own.down};
   }
-  order_ = rank_neurons(neurons, whole_groups ? kGroup : 1);
+  order_ = rank_neurons(neurons, whole_groups ? kGroup : 1, magnitudes);
   hot_ = running_totals(neurons, order_.begin(), bytes.group_scales);
   cold_ = running_totals(neurons, order_.rbegin(), bytes.group_scales);
 }

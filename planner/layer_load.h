@@ -48,8 +48,9 @@ class NeuronRanking {
   };
 
   // With no `rates`, neurons are alike. With `whole_groups`, groups are ranked in place of neurons.
+  // Given `magnitudes`, the largest come first instead.
   NeuronRanking(const FfnSpec& ffn, const NeuronRates* rates, Selector selector, bool up_leads,
-                bool whole_groups);
+                bool whole_groups, std::span<const float> magnitudes = {});
 
   std::span<const uint32_t> order() const { return order_; }
 

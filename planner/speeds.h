@@ -22,6 +22,8 @@ struct Speeds {
   double gpu_link_seconds = 15e-6;   // A round trip from the GPU to a CPU worker.
   double host_layer_seconds = 15e-6;
   double host_link_seconds = 40e-6;  // The same between two processes that sleep.
+  double head_reads =
+      1;  // In a step. An MTP head reads the model's output head for each draft token.
 };
 
 // Times the CPU's kernels on matrices like a dense model's. Takes about a third of a second.

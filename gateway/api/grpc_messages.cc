@@ -161,7 +161,7 @@ void write_model_info(const ServedModel& model, v1::ModelInfo& message) {
   message.set_cold_neurons(plan.cold_neurons());
   message.set_device(plan.device());
   message.set_gpu_layers(plan.gpu_layers());
-  message.set_vram_bytes(plan.split.vram_bytes);
+  message.set_vram_bytes(plan.vram_bytes());
   message.set_quality(quality_of(model));
 }
 

@@ -69,6 +69,12 @@ Json plan_as_json(const PlanReport& report) {
        {"cpu_bytes_per_s", report.speeds.cpu},
        {"gpu_bytes_per_s", plan.uses_cuda() ? report.speeds.gpu : 0},
        {"profiled", plan.options.model.has_rates()}});
+  if (plan.draft.any()) {
+    json.update({{"draft_bytes", plan.draft_bytes},
+                 {"acceptance", report.acceptance},
+                 {"predicted_tokens_per_step", report.drafts.tokens_per_step},
+                 {"predicted_tokens_per_s_with_drafts", report.drafts.tokens_per_second}});
+  }
   if (!plan.model.has_experts()) return json;
   json["random_load_share"] = plan.hot_expert_share();
   json["stream_from_tokens"] = plan.split.piece_bytes > 0 ? Json(plan.stream_from) : Json();
@@ -85,21 +91,32 @@ Json plan_as_json(const PlanReport& report) {
 std::string memory_as_text(const Plan& plan) {
   std::string text;
   if (plan.uses_cuda()) {
-    text =
-        fmt::format("VRAM       {}: attention of {} of {} layers{}\n",
-                    size_text(plan.split.vram_bytes), plan.gpu_layers(), plan.model.layers.size(),
-                    plan.split.head_on_gpu ? ", and the output head" : "");
+    text = fmt::format("VRAM       {}: attention of {} of {} layers{}\n",
+                       size_text(plan.vram_bytes()), plan.gpu_layers(), plan.model.layers.size(),
+                       plan.split.head_on_gpu ? ", and the output head" : "");
   }
   const bool fits = plan.ram_bytes <= memory_limits().total;
   text += fmt::format("RAM        {}{}\n", size_text(plan.ram_bytes),
                       fits ? "" : ", which is more than this machine has");
   text += fmt::format("context    {} tokens, which take {} of that\n", plan.limits.context,
                       size_text(plan.state_bytes()));
+  if (plan.draft_bytes > 0)
+    text += fmt::format("drafter    {} of that\n", size_text(plan.draft_bytes));
   if (plan.split.piece_bytes == 0) return text;
   return text +
          fmt::format(
              "prompts    in steps of up to {} tokens, which upload the cold weights from {} on\n",
              plan.limits.step_tokens, plan.stream_from);
+}
+
+std::string drafts_as_text(const PlanReport& report) {
+  const DraftOptions& draft = report.plan.draft;
+  if (!draft.any()) return "";
+  return fmt::format(
+      "With drafts by {}, {} {:.0f}% of their tokens are accepted: {:.1f} tokens/s, at {:.1f} "
+      "tokens a step\n",
+      draft.names()[0], draft.kind == DraftKind::kNone ? "in text where" : "if",
+      100 * report.acceptance, report.drafts.tokens_per_second, report.drafts.tokens_per_step);
 }
 
 std::string expert_plan_as_text(const PlanReport& report) {
@@ -159,14 +176,15 @@ void plan_command(const CommonArguments& common, const PlanArguments& arguments)
   LoadOptions options = locate_either(common);
   const Model model = open_with_profile(common, options);
   const Setting setting = find_setting(arguments, options, model);
-  PlanReport report =
-      make_plan_report(options, model, setting.hardware, arguments.html_file.has_value());
+  PlanReport report = make_plan_report(options, model, setting.hardware, arguments.acceptance,
+                                       arguments.html_file.has_value());
   report.hardware = setting.description;
   report.model_name = common.model.empty()
                           ? "the " + options.model.source.synthetic_shape + " shape"
                           : common.model;
   if (arguments.html_file) write_file_atomically(*arguments.html_file, plan_page(report));
-  print(common.json ? plan_as_json(report).dump() + "\n" : plan_as_text(report));
+  print(common.json ? plan_as_json(report).dump() + "\n"
+                    : plan_as_text(report) + drafts_as_text(report));
 }
 
 }  // namespace hearth

@@ -13,7 +13,7 @@ inline Json describe_plan(const Plan& plan) {
                {"device", plan.device()},
                {"quality", info(plan.options.model.quality).name},
                {"gpu_layers", plan.gpu_layers()},
-               {"vram_bytes", plan.split.vram_bytes},
+               {"vram_bytes", plan.vram_bytes()},
                {"step_tokens", plan.limits.step_tokens},
                {"context", plan.limits.context}};
   if (!plan.model.has_experts()) return json;

@@ -1,6 +1,7 @@
 #include "gateway/plan/card_split.h"
 
 #include "common/base/resources.h"
+#include "gateway/plan/draft_plan.h"
 
 namespace hearth {
 namespace {
@@ -32,37 +33,47 @@ Prediction predict_split(const Plan& plan, const ExpertPlanner& planner, const D
 template <typename Planner>
 SplitCost cost_with(const Plan& plan, const Planner& planner, Hardware& hardware,
                     std::optional<size_t> budget) {
-  if (!hardware.card) return {planner.ram_bytes(planner.without_gpu(1))};
+  if (!hardware.card)
+    return {planner.ram_bytes(planner.without_gpu(1)) + second_model_bytes(plan, hardware)};
   const DeviceSplit split = split_for_card(plan, planner, hardware, *budget);
   const bool whole = split.first_gpu_layer == 0 && split.head_on_gpu && !has_cold(plan, split);
-  return {planner.ram_bytes(split), whole, split.vram_bytes == 0, split.first_gpu_layer == 0,
-          whole ? 0 : predict_split(plan, planner, split, speeds_of(plan, hardware)).seconds};
+  return {planner.ram_bytes(split),
+          whole,
+          split.vram_bytes == 0,
+          split.first_gpu_layer == 0,
+          whole ? Prediction() : predict_split(plan, planner, split, speeds_of(plan, hardware)),
+          static_cast<double>(split.hot_neurons()) / plan.model.neurons()};
 }
 
 }  // namespace
 
 DeviceSplit split_for_card(const Plan& plan, const SplitPlanner& planner, Hardware& hardware,
                            size_t budget) {
+  budget = budget_beside_drafter(plan, hardware, budget);
   if (plan.options.plan.hot_fraction)
     return planner.with_fraction(budget, *plan.options.plan.hot_fraction);
   // The CPU could still take a little off the GPU, but not enough to pay for slower prompts.
   if (std::optional<DeviceSplit> whole = planner.whole(budget)) return *std::move(whole);
-  return planner.fastest(budget, memory_limits().total, speeds_of(plan, hardware),
+  // Drafts from hot neurons want an equal share of every layer.
+  if (plan.draft.kind == DraftKind::kHot && hardware.card) {
+    if (std::optional<DeviceSplit> even = planner.evenly(budget)) return *std::move(even);
+  }
+  Speeds speeds = speeds_of(plan, hardware);
+  if (hardware.card && plan.draft.model && plan.draft.model->shares_output()) speeds.head_reads = 4;
+  return planner.fastest(budget, memory_limits().total, speeds,
                          !plan.options.launch.names_cpu_workers());
 }
 
-DeviceSplit split_for_card(const Plan& plan, const ExpertPlanner& planner, Hardware& /*hardware*/,
+DeviceSplit split_for_card(const Plan& plan, const ExpertPlanner& planner, Hardware& hardware,
                            size_t budget) {
-  return planner.within(budget, plan.options.plan.hot_fraction);
+  return planner.within(budget_beside_drafter(plan, hardware, budget),
+                        plan.options.plan.hot_fraction);
 }
 
 SplitCost split_cost(const Plan& plan, Hardware& hardware, std::optional<size_t> budget) {
-  const StepLimits limits = plan.step_limits(hardware);
   if (plan.model.has_experts())
-    return cost_with(plan, ExpertPlanner(plan.model, limits), hardware, budget);
-  const ModelOptions& options = plan.options.model;
-  return cost_with(plan, SplitPlanner(plan.model, options.profile.get(), options.quality, limits),
-                   hardware, budget);
+    return cost_with(plan, ExpertPlanner(plan.model, plan.step_limits(hardware)), hardware, budget);
+  return cost_with(plan, plan.split_planner(hardware), hardware, budget);
 }
 
 }  // namespace hearth

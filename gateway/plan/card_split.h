@@ -7,7 +7,8 @@
 // measured.
 namespace hearth {
 
-// The split that the options ask for, or else the fastest.
+// The split that the options ask for, or else the fastest, in what the drafter leaves of the
+// budget.
 DeviceSplit split_for_card(const Plan& plan, const SplitPlanner& planner, Hardware& hardware,
                            size_t budget);
 DeviceSplit split_for_card(const Plan& plan, const ExpertPlanner& planner, Hardware& hardware,
@@ -18,7 +19,8 @@ struct SplitCost {
   bool whole = true;             // All of the model is on one device.
   bool misses_the_card = false;  // There is one, and no layer fits.
   bool has_all_layers = false;   // The card has, if not all of their neurons.
-  double seconds = 0;            // Predicted for a token, unless it is whole.
+  Prediction step;               // All zeros if it is whole.
+  double hot_fraction = 1;       // Of a dense model.
 };
 
 // Of that split, or with no card, of running on the CPU.

@@ -4,10 +4,10 @@
 #include <numeric>
 
 #include "common/base/function_ref.h"
-#include "common/base/log.h"
 #include "common/base/resources.h"
 #include "common/base/size_text.h"
 #include "gateway/plan/card_split.h"
+#include "gateway/plan/draft_plan.h"
 
 namespace hearth {
 namespace {
@@ -31,8 +31,10 @@ bool prefers_rings(const Plan& plan) {
 void set_limits(Plan& plan, size_t context, uint64_t room) {
   const PlanOptions& options = plan.options.plan;
   const Model& model = plan.model;
-  EngineLimits& limits = plan.limits = {
-      .vocabulary = model.vocabulary, .context = context, .sequences = options.sequences};
+  EngineLimits& limits = plan.limits = {.vocabulary = model.vocabulary,
+                                        .context = context,
+                                        .sequences = options.sequences,
+                                        .draft_tokens = draft_length(plan)};
   // Prefixes fill the cache in time, so a long context that nobody asked for must not swell it.
   const size_t most_pages =
       options.context != 0
@@ -42,7 +44,7 @@ void set_limits(Plan& plan, size_t context, uint64_t room) {
   if (options.kv_tokens) limits.kv_tokens = std::max(*options.kv_tokens, context);
   plan.state_format = {options.kv_type, prefers_rings(plan)};
   const auto [per_page, per_slot] = state_size(model, plan.state_format);
-  limits.has_state = per_slot > 0;
+  limits.has_state = plan.checkpoint_bytes() > 0;
   if (options.kv_tokens == 0U) {
     const size_t pages =
         (room - std::min(room, limits.sequences * per_slot)) / std::max<size_t>(per_page, 1);
@@ -73,7 +75,8 @@ size_t longest_cheap_context(ContextRange range, FunctionRef<SplitCost(size_t)> 
     const SplitCost cost = cost_at(context);
     // A model whose layers just fit on the card would lose far more on its prompts.
     return cost.ram_bytes <= ram && cost.whole == base.whole && !cost.misses_the_card &&
-           cost.has_all_layers == base.has_all_layers && kLeastSpeed * cost.seconds <= base.seconds;
+           cost.has_all_layers == base.has_all_layers &&
+           kLeastSpeed * cost.step.seconds <= base.step.seconds;
   };
   if (base.misses_the_card) return range.least;
   if (is_cheap(range.most)) return range.most;
@@ -115,10 +118,6 @@ void choose_limits(Plan& plan, Hardware& hardware, std::optional<size_t> budget)
     bad_input("--kv-tokens is {}, which is less than the context of {}; raise it or lower --ctx",
               *options.kv_tokens, range.least);
   }
-  if (range.most > plan.model.context_limit) {
-    log::warn("the context of {} is beyond the {} that the model was trained for", range.most,
-              plan.model.context_limit);
-  }
   const auto cost_at = [&](size_t context) {
     set_limits(plan, context, room);
     return split_cost(plan, hardware, budget);
@@ -133,7 +132,7 @@ size_t count_checkpoints(const Plan& plan) {
   const uint64_t available = memory_limits().available;
   const uint64_t room =
       std::min(kMostBytes, (available - std::min<uint64_t>(available, plan.ram_bytes)) / 2);
-  const size_t each = state_size(plan.model, plan.state_format).per_slot;
+  const size_t each = plan.checkpoint_bytes();
   const size_t count =
       plan.options.plan.checkpoints.value_or(std::clamp<size_t>(room / each, 1, 64));
   if (count * each > memory_limits().total) {

@@ -1,6 +1,7 @@
 #include "gateway/plan/options.h"
 
 #include <algorithm>
+#include <array>
 
 #include "common/base/error.h"
 #include "common/base/resources.h"
@@ -12,6 +13,14 @@ namespace hearth {
 bool is_worker_address(std::string_view worker) {
   return worker.starts_with(kGrpcScheme) || worker.starts_with(kTlsScheme) ||
          worker.starts_with("unix:");
+}
+
+std::vector<std::string_view> DraftOptions::names() const {
+  constexpr std::array kNames = {"", "mtp", "model", "hot"};
+  std::vector<std::string_view> all;
+  if (kind != DraftKind::kNone) all.emplace_back(kNames.at(static_cast<size_t>(kind)));
+  if (ngrams) all.emplace_back("ngram");
+  return all;
 }
 
 size_t LaunchOptions::thread_count() const {

@@ -19,6 +19,8 @@ struct DeviceSplit;
 
 enum class DeviceKind { kAuto, kCuda, kHost };
 enum class ExpertCacheKind { kAdaptive, kFixed };
+enum class HotOrder { kFiring, kMagnitude };
+enum class DraftKind { kNone, kMtp, kModel, kHot };
 enum class Transport { kSharedMemory, kGrpc };
 
 inline constexpr std::string_view kGrpcScheme = "grpc://";
@@ -36,13 +38,32 @@ struct ModelOptions {
 
   // Whether a profile tells how often each neuron fires.
   bool has_rates() const { return profile != nullptr && !profile->mode(quality).rates.empty(); }
+  bool has_magnitudes() const {
+    return profile != nullptr && !profile->layers[0].magnitudes.empty();
+  }
+};
+
+// What drafts tokens for decode steps to check. By default, nothing.
+struct DraftOptions {
+  bool ngrams = false;
+  DraftKind kind = DraftKind::kNone;  // Beside them.
+  bool automatic = false;  // The planner may drop an MTP head, or choose kHot where there is none.
+  ModelSource source;      // For kMtp and kModel,
+  std::shared_ptr<const Model> model;  // and what has been opened from it.
+  std::optional<size_t> max_tokens;
+  size_t min_tokens = 0;
+
+  bool any() const { return ngrams || kind != DraftKind::kNone; }
+  // As --draft and the JSON name them.
+  std::vector<std::string_view> names() const;
 };
 
 // What the planner may use, and what it must make room for.
 struct PlanOptions {
   DeviceKind device = DeviceKind::kAuto;
-  std::optional<size_t> vram_budget;            // By default, what the card can spare.
-  std::optional<double> hot_fraction;           // By default, the fastest.
+  std::optional<size_t> vram_budget;   // By default, what the card can spare.
+  std::optional<double> hot_fraction;  // By default, the fastest.
+  std::optional<HotOrder> hot_order;   // By default, by magnitude where a card drafts with them.
   std::optional<ExpertCacheKind> expert_cache;  // By default, adaptive on CUDA alone.
   // The fewest tokens of a step that has its missing experts uploaded. By default, where that is
   // faster.
@@ -101,6 +122,7 @@ struct LoadOptions {
   PlanOptions plan;
   LaunchOptions launch;
   Instruments instruments;
+  DraftOptions draft;
 
   // Bad input if the lists for the CPU workers differ in length.
   void check_cpu_workers() const;

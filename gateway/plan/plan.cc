@@ -11,6 +11,7 @@
 #include "common/model/damage.h"
 #include "gateway/plan/card_split.h"
 #include "gateway/plan/context.h"
+#include "gateway/plan/draft_plan.h"
 #include "gateway/plan/long_steps.h"
 #include "planner/norm_ranking.h"
 
@@ -26,8 +27,10 @@ DeviceSplit choose_split(const Plan& plan, const Planner& planner, Hardware& har
     DeviceSplit split = split_for_card(plan, planner, hardware, *budget);
     if (split.vram_bytes > 0) return split;
     const std::string shortage =
-        fmt::format("a VRAM budget of {} is too small: one layer needs {}", size_text(*budget),
-                    size_text(planner.least_vram_bytes(options.plan.hot_fraction)));
+        fmt::format("a VRAM budget of {} is too small: one layer{} needs {}", size_text(*budget),
+                    plan.draft.model ? " with the drafter" : "",
+                    size_text(planner.least_vram_bytes(options.plan.hot_fraction) +
+                              second_model_bytes(plan, hardware)));
     if (options.plan.device == DeviceKind::kCuda) {
       bad_input("{}; raise --vram-budget or lower --ctx", shortage);
     }
@@ -49,24 +52,21 @@ DeviceSplit choose_split(const Plan& plan, const Planner& planner, Hardware& har
 // Fills in the split for the plan's limits. For a dense model, it returns the planner that made it.
 std::unique_ptr<SplitPlanner> split_model(Plan& plan, Hardware& hardware,
                                           std::optional<size_t> budget) {
-  const StepLimits limits = plan.step_limits(hardware);
   if (plan.model.has_experts()) {
-    const ExpertPlanner planner(plan.model, limits);
+    const ExpertPlanner planner(plan.model, plan.step_limits(hardware));
     plan.split = choose_split(plan, planner, hardware, budget);
     choose_expert_cache(plan, planner, hardware);
     plan.ram_bytes = planner.ram_bytes(plan.split);
     return nullptr;
   }
-  const ModelOptions& options = plan.options.model;
-  auto planner =
-      std::make_unique<SplitPlanner>(plan.model, options.profile.get(), options.quality, limits);
+  auto planner = std::make_unique<SplitPlanner>(plan.split_planner(hardware));
   plan.split = choose_split(plan, *planner, hardware, budget);
   plan.ram_bytes = planner->ram_bytes(plan.split);
   return planner;
 }
 
 // Fills in the limits too.
-std::unique_ptr<SplitPlanner> draft_plan(Plan& plan, Hardware hardware) {
+std::unique_ptr<SplitPlanner> split_plan(Plan& plan, Hardware hardware) {
   const LoadOptions& options = plan.options;
   plan.threads = options.launch.thread_count();
   const std::optional<size_t> budget = usable_vram(options.plan, hardware.card);
@@ -74,11 +74,20 @@ std::unique_ptr<SplitPlanner> draft_plan(Plan& plan, Hardware hardware) {
     log::warn("--vram-budget is {}, but the {} can spare only {}",
               size_text(*options.plan.vram_budget), hardware.card->name, size_text(*budget));
   }
+  if (options.plan.hot_order == HotOrder::kMagnitude && !options.model.has_magnitudes())
+    bad_input("--hot-by magnitude needs a dense model's profile; make one with hearth prepare");
+  plan.draft = options.draft;
   choose_limits(plan, hardware, budget);
+  if (settle_drafter(plan, hardware, budget)) choose_limits(plan, hardware, budget);
+  if (plan.limits.context > plan.model.context_limit) {
+    log::warn("the context of {} is beyond the {} that the model was trained for",
+              plan.limits.context, plan.model.context_limit);
+  }
   const size_t usual_step = plan.own_step_tokens;
   std::unique_ptr<SplitPlanner> planner = split_model(plan, hardware, budget);
   const bool needs_head = plan.model.has_experts() && plan.split.head_on_gpu;
-  if (plan.uses_cuda() && plan_long_steps(plan, hardware, *budget))
+  if (plan.uses_cuda() &&
+      plan_long_steps(plan, hardware, budget_beside_drafter(plan, hardware, *budget)))
     planner = split_model(plan, hardware, budget);
   // Larger buffers may have pushed a layer or the head off the GPU.
   if (plan.own_step_tokens > usual_step &&
@@ -87,6 +96,9 @@ std::unique_ptr<SplitPlanner> draft_plan(Plan& plan, Hardware hardware) {
     planner = split_model(plan, hardware, budget);
   }
   if (plan.uses_cuda() && hardware.card) plan.card = *hardware.card;
+  plan.draft_bytes =
+      second_model_bytes(plan, hardware, plan.split.head_on_gpu || !plan.uses_cuda());
+  if (!plan.uses_cuda()) plan.ram_bytes += plan.draft_bytes;
   plan.limits.checkpoints = count_checkpoints(plan);
   return planner;
 }
@@ -159,7 +171,8 @@ LinkShape shape_link(const Plan& plan) {
       .swaps = plan.experts.swaps,
       .slot_bytes = plan.experts.slot_bytes,
       .picks = plan.model.routing().picks,
-      .observed = plan.options.instruments.observe};
+      .observed = plan.options.instruments.observe,
+      .draft = DraftShape::of(plan.draft.model.get())};
   link.list_capacities.resize(plan.cpu_shares.size(), link.picks);
   for (const Placement::Layer& layer : plan.placement.layers) {
     for (size_t worker = 0; worker < layer.cold.size(); ++worker) {
@@ -218,8 +231,28 @@ StepLimits Plan::step_limits(const Hardware& hardware) const {
   } else if (std::ranges::count(hardware.lend, true) > 0) {
     piece = piece_bytes(model);
   }
-  return {own_step_tokens, limits.logit_rows, limits.kv_pages(),
-          piece,           state_format,      limits.sequences};
+  // With no card, a budget must give the same split, and so the same bits, whatever drafts.
+  const bool counts_drafts = hardware.card.has_value();
+  return {own_step_tokens,
+          limits.logit_rows,
+          limits.kv_pages(),
+          piece,
+          state_format,
+          limits.sequences,
+          counts_drafts ? limits.draft_tokens : 0,
+          counts_drafts && draft.kind == DraftKind::kHot};
+}
+
+SplitPlanner Plan::split_planner(const Hardware& hardware) const {
+  const bool drafts_on_card =
+      draft.kind == DraftKind::kHot && hardware.card && options.model.has_magnitudes();
+  return {model, options.model.profile.get(), options.model.quality, step_limits(hardware),
+          options.plan.hot_order ? options.plan.hot_order == HotOrder::kMagnitude : drafts_on_card};
+}
+
+size_t Plan::checkpoint_bytes() const {
+  return state_size(model, state_format).per_slot +
+         (draft.model ? state_size(*draft.model, {state_format.kv_type}).per_slot : 0);
 }
 
 size_t Plan::state_bytes() const {
@@ -230,10 +263,11 @@ size_t Plan::state_bytes() const {
 std::string Plan::summary() const {
   const std::string where = uses_cuda()
                                 ? fmt::format("{}: {} of {} layers in {}", card.name, gpu_layers(),
-                                              model.layers.size(), size_text(split.vram_bytes))
+                                              model.layers.size(), size_text(vram_bytes()))
                                 : "host";
-  const std::string on_threads =
+  std::string on_threads =
       fmt::format("{} thread{}; a context of {}", threads, threads > 1 ? "s" : "", limits.context);
+  if (draft.any()) on_threads += fmt::format("; drafts by {}", fmt::join(draft.names(), " and "));
   if (model.has_experts()) {
     return fmt::format("{} hot experts of {} ({:.0f}%) on the GPU worker ({}); {} cache{}; {}",
                        split.expert_slots, all_experts(), 100 * hot_expert_share(), where,
@@ -266,16 +300,17 @@ double measure_cpu_side(const Model& model, const LaunchOptions& options, size_t
 
 Plan outline_plan(LoadOptions options, Model model, const Hardware& hardware) {
   Plan plan{.options = std::move(options), .model = std::move(model)};
-  draft_plan(plan, hardware);
+  split_plan(plan, hardware);
   return plan;
 }
 
 Plan make_plan(LoadOptions options, Model model, const Hardware& hardware) {
   Plan plan{.options = std::move(options), .model = std::move(model)};
-  const std::unique_ptr<SplitPlanner> planner = draft_plan(plan, hardware);
+  const std::unique_ptr<SplitPlanner> planner = split_plan(plan, hardware);
   const MemoryLimits memory = memory_limits();
   check_fits_in_ram(plan, memory);
   check_downloads(plan.model);
+  if (plan.draft.model) check_downloads(*plan.draft.model);
   plan.drop_file_cache =
       memory.available + plan.split.gpu_weight_bytes < 2 * plan.model.loaded_bytes();
   const std::vector<double>& given = plan.options.plan.cpu_shares;

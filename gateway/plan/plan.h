@@ -43,6 +43,7 @@ struct Hardware {
 struct Plan {
   LoadOptions options;  // As they were given.
   Model model;
+  DraftOptions draft;  // As planning has settled them.
   size_t threads = 1;
   std::vector<double> cpu_shares;  // Of the cold neurons, for each CPU worker.
   EngineLimits limits;
@@ -53,7 +54,8 @@ struct Plan {
   size_t stream_from = kShortStepTokens + 1;
   Card card;  // Nameless if everything runs on `host`.
   DeviceSplit split;
-  size_t ram_bytes = 0;  // For the weights, predictors and KV cache that are not on the GPU.
+  size_t ram_bytes = 0;    // For the weights, predictors and KV cache that are not on the GPU.
+  size_t draft_bytes = 0;  // Of a second model, in VRAM if CUDA is used and else in RAM.
   Placement placement;
   ExpertPlan experts;
   std::vector<Piece> pieces;
@@ -61,6 +63,7 @@ struct Plan {
   bool drop_file_cache = false;
 
   bool uses_cuda() const { return split.vram_bytes > 0; }
+  size_t vram_bytes() const { return uses_cuda() ? split.vram_bytes + draft_bytes : 0; }
   const char* device() const { return uses_cuda() ? "cuda" : "host"; }
   size_t gpu_layers() const { return model.layers.size() - split.first_gpu_layer; }
   size_t hot_neurons() const;
@@ -81,9 +84,14 @@ struct Plan {
   ColdLoad cold_load(size_t worker) const;
 
   StepLimits step_limits(const Hardware& hardware) const;
+  // For a dense model. It borrows the plan.
+  SplitPlanner split_planner(const Hardware& hardware) const;
 
   // Of the KV cache and the state slots, wherever they are.
   size_t state_bytes() const;
+
+  // Of one checkpoint, with a second model's part.
+  size_t checkpoint_bytes() const;
 
   // One line on what runs where.
   std::string summary() const;

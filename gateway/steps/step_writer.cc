@@ -41,6 +41,8 @@ void StepWriter::write(const Step& step, bool timed) {
   gpu_.mailbox.command_count = 0;
   for (ColdChannel& cold : cold_) cold.mailbox.command_count = 0;
   for (std::vector<size_t>& pieces : lent_) pieces.clear();
+  vocabulary_ = layout_.shape.vocabulary;
+  if (step.kind == StepKind::kDraft) return write_draft(step);
   const bool borrows = plan_.streams(step.kind, tokens_);
   lent_experts_ = 0;
   next_piece_ = borrows ? 0 : plan_.pieces.size();
@@ -60,6 +62,49 @@ void StepWriter::write(const Step& step, bool timed) {
   add_gpu({.operation = GpuOperation::kHead});
   for (const auto& [worker, command] : lendings)
     append(command, cold_[worker].commands, cold_[worker].mailbox);
+}
+
+void StepWriter::write_draft(const Step& step) {
+  using enum GpuOperation;
+  const Model* second = plan_.draft.model.get();
+  const Model& model = second != nullptr ? *second : plan_.model;
+  if (plan_.draft.kind == DraftKind::kNone ||
+      step.hidden.size() != tokens_ * layout_.shape.draft.hidden_width)
+    fail(ErrorCode::kInternal, "a draft step does not suit the workers");
+  vocabulary_ = model.vocabulary;
+  std::ranges::copy(step.hidden, gpu_.hidden.begin());
+  choice_ = {};
+  if (model.mtp) add_gpu({.operation = kJoin});
+  for (uint32_t layer = 0; layer < model.layers.size(); ++layer) {
+    const auto add_if = [&](bool needed, GpuOperation operation) {
+      if (needed) add_gpu({.operation = operation, .layer = layer});
+    };
+    choice_ = sparse_tokens_ > 0 ? step.choices[layer] : LayerChoice();
+    add_if(true, kMix);
+    // With no logits to give, all that counts is what the mixers remember.
+    if (outputs_ == 0 && layer + 1 == model.layers.size()) return;
+    if (const auto* experts = std::get_if<ExpertsSpec>(&model.layers[layer].feed_forward)) {
+      add_if(true, kRoute);
+      add_if(second != nullptr || has_hot_experts(layer), kHot);
+      add_if(experts->shared.has_value(), kShared);
+    } else {
+      add_if(choice_.selector == Selector::kPredictor, kPredict);
+      add_if(second != nullptr || !plan_.placement.layers[layer].hot.empty(), kHot);
+      add_if(guesses_cold(layer), kGuessCold);
+    }
+    add_if(true, kEndLayer);
+  }
+  choice_ = {};
+  add_gpu({.operation = kHead});
+}
+
+bool StepWriter::has_hot_experts(uint32_t layer) const {
+  return plan_.split.expert_slots > 0 && layer >= plan_.experts.first_cached_layer;
+}
+
+bool StepWriter::guesses_cold(uint32_t layer) const {
+  return plan_.draft.kind == DraftKind::kHot &&
+         !std::ranges::all_of(plan_.placement.layers[layer].cold, &std::vector<uint32_t>::empty);
 }
 
 void StepWriter::clear_fences(uint64_t first, uint64_t end) const {
@@ -144,10 +189,12 @@ void StepWriter::write_feed_forward(const Step& step, uint32_t layer, const FfnS
              {.operation = CpuOperation::kCold, .layer = layer, .wait = input, .signal = output});
   });
   if (!neurons.hot.empty()) add_gpu({.operation = GpuOperation::kHot, .layer = layer});
+  if (guesses_cold(layer)) add_gpu({.operation = GpuOperation::kKeepHot, .layer = layer});
   for (size_t index = first_piece; index < next_piece_; ++index) write_piece(index);
   for_each_computing_worker([&](uint16_t worker, uint64_t /*input*/, uint64_t output) {
     add_gpu({.operation = GpuOperation::kMerge, .layer = layer, .worker = worker, .wait = output});
   });
+  if (guesses_cold(layer)) add_gpu({.operation = GpuOperation::kLearnCold, .layer = layer});
 }
 
 void StepWriter::write_feed_forward(const Step& step, uint32_t layer, const ExpertsSpec& spec) {
@@ -180,7 +227,7 @@ void StepWriter::write_feed_forward(const Step& step, uint32_t layer, const Expe
   }
   if (by_expert) {
     write_by_expert(layer, streams);
-  } else if (plan_.split.expert_slots > 0 && layer >= plan_.experts.first_cached_layer) {
+  } else if (has_hot_experts(layer)) {
     add_gpu({.operation = GpuOperation::kHot, .layer = layer});
   }
   if (spec.shared) add_gpu({.operation = GpuOperation::kShared, .layer = layer});
@@ -280,9 +327,10 @@ std::optional<size_t> StepWriter::late_cpu_worker() const {
 }
 
 StepResult StepWriter::read_result() const {
-  StepResult result{.logits = gpu_.logits.first(outputs_ * layout_.shape.vocabulary),
+  StepResult result{.logits = gpu_.logits.first(outputs_ * vocabulary_),
                     .gpu = gpu_.totals.result.stats(),
-                    .vram_bytes_read = gpu_.totals.vram_bytes_read};
+                    .vram_bytes_read = gpu_.totals.vram_bytes_read,
+                    .hidden = gpu_.hidden.first(tokens_ * layout_.shape.draft.hidden_width)};
   for (const ColdChannel& cold : cold_) {
     for (const WorkResult& layer : cold.results.first(cold.queued())) {
       result.cpu += layer.stats();

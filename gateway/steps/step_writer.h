@@ -30,12 +30,15 @@ class StepWriter {
 
  private:
   void write_slices(const Step& step);
+  void write_draft(const Step& step);
   void clear_fences(uint64_t first, uint64_t end) const;
   void write_feed_forward(const Step& step, uint32_t layer, const FfnSpec& ffn);
   void write_feed_forward(const Step& step, uint32_t layer, const ExpertsSpec& spec);
   void write_by_expert(uint32_t layer, bool streams);
   void write_piece(size_t index);
   void write_lending(size_t index, CpuCommand lend, GpuInstruction borrow);
+  bool has_hot_experts(uint32_t layer) const;
+  bool guesses_cold(uint32_t layer) const;
   uint32_t first_neuron(uint32_t layer, size_t worker) const;
   void add_gpu(GpuInstruction instruction);
   void add_cold(size_t worker, CpuCommand command);
@@ -49,6 +52,7 @@ class StepWriter {
   size_t next_piece_ = 0;  // Of the plan's.
   size_t lent_experts_ = 0;
   size_t outputs_ = 0;
+  size_t vocabulary_ = 0;  // Of the model that the step is for.
   uint32_t tokens_ = 0;
   uint32_t sparse_tokens_ = 0;  // Up to the last that is sparse.
   bool observed_ = false;

@@ -125,7 +125,7 @@ std::string summary_table(const PlanReport& report) {
                                    100 * report.prediction.hot_share_of_firing));
   }
   if (plan.uses_cuda()) add_speed("FFN on the CPU, predicted", report.forecast.ffn_on_cpu);
-  add("VRAM and RAM", size_text(plan.split.vram_bytes) + " and " + size_text(plan.ram_bytes));
+  add("VRAM and RAM", size_text(plan.vram_bytes()) + " and " + size_text(plan.ram_bytes));
   add("Layers with attention on the GPU",
       fmt::format("{} of {}", plan.gpu_layers(), plan.model.layers.size()));
   return "<table>\n" + rows + "</table>\n";

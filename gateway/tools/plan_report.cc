@@ -10,9 +10,9 @@ namespace {
 
 class Forecaster {
  public:
-  Forecaster(const Plan& plan, const StepLimits& limits)
-      : sparse_(plan.model, plan.options.model.profile.get(), plan.options.model.quality, limits),
-        dense_(plan.model, nullptr, Quality::kExact, limits) {}
+  Forecaster(const Plan& plan, const Hardware& hardware)
+      : sparse_(plan.split_planner(hardware)),
+        dense_(plan.model, nullptr, Quality::kExact, plan.step_limits(hardware)) {}
 
   const SplitPlanner& planner() const { return sparse_; }
 
@@ -79,6 +79,17 @@ void forecast_experts(PlanReport& report, const Hardware& hardware, size_t budge
   }
 }
 
+void add_drafts(PlanReport& report, const Hardware& hardware, std::optional<double> acceptance) {
+  constexpr double kUsualAcceptance = 0.7;
+  const Plan& plan = report.plan;
+  const bool by_neurons = plan.draft.kind == DraftKind::kHot && !plan.model.has_experts();
+  report.acceptance = acceptance.value_or(
+      by_neurons ? hot_acceptance(static_cast<double>(plan.hot_neurons()) / plan.model.neurons())
+                 : kUsualAcceptance);
+  report.drafts =
+      forecast_drafts(plan, hardware, report.prediction, report.speeds, report.acceptance);
+}
+
 PlanReport::Layer chart_layer(const Plan& plan, const SplitPlanner& planner, size_t layer) {
   constexpr size_t kRuns = 64;
   const DeviceSplit::Layer part = plan.split.layers[layer];
@@ -116,7 +127,8 @@ std::vector<double> firing_curve(const Mode& mode) {
 }  // namespace
 
 PlanReport make_plan_report(const LoadOptions& options, const Model& model,
-                            const Hardware& hardware, bool with_charts) {
+                            const Hardware& hardware, std::optional<double> acceptance,
+                            bool with_charts) {
   const Card card = hardware.card.value_or(Card::of(find_card(kTypicalCard)));
   PlanReport report{.plan = outline_plan(options, model, hardware),
                     .speeds = {.cpu = hardware.cpu_speed.value(), .gpu = card.speed},
@@ -125,11 +137,13 @@ PlanReport make_plan_report(const LoadOptions& options, const Model& model,
   const size_t budget = hardware.card ? *usable_vram(options.plan, card) : 0;
   if (model.has_experts()) {
     forecast_experts(report, hardware, budget);
+    add_drafts(report, hardware, acceptance);
     return report;
   }
-  const Forecaster forecaster(plan, plan.step_limits(hardware));
+  const Forecaster forecaster(plan, hardware);
   report.prediction = forecaster.planner().predict(plan.split, report.speeds);
   report.forecast = forecaster.beside_baselines(plan.split, budget, report.speeds);
+  add_drafts(report, hardware, acceptance);
   if (!with_charts) return report;
   for (size_t i = 0; i < model.layers.size(); ++i)
     report.layers.push_back(chart_layer(plan, forecaster.planner(), i));

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "gateway/plan/plan.h"
+#include "gateway/plan/draft_plan.h"
 
 namespace hearth {
 
@@ -32,6 +32,8 @@ struct PlanReport {
   Speeds speeds;
   Prediction prediction;
   SpeedForecast forecast;
+  double acceptance = 0;  // That `drafts` assumes.
+  DraftForecast drafts;
 
   // These are for the page.
   std::vector<Layer> layers;
@@ -42,7 +44,8 @@ struct PlanReport {
 
 // `hardware` has the CPU's speed. With no card there, the page charts kTypicalCard.
 PlanReport make_plan_report(const LoadOptions& options, const Model& model,
-                            const Hardware& hardware, bool with_charts);
+                            const Hardware& hardware, std::optional<double> acceptance,
+                            bool with_charts);
 
 // One file, which fetches nothing.
 std::string plan_page(const PlanReport& report);

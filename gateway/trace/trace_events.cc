@@ -98,7 +98,8 @@ std::string trace_step(const StepRecord& record) {
     arguments["expert_uploads_per_token"] =
         static_cast<double>(record.experts.uploads) / record.tokens;
   }
-  add_event(text, kGatewayTrack, "Step", step, std::move(arguments));
+  add_event(text, kGatewayTrack, record.kind == StepKind::kDraft ? "Draft" : "Step", step,
+            std::move(arguments));
 
   std::vector<Interval> gpu_times;
   std::map<uint64_t, uint64_t> fence_times;  // When each was set, by its offset.

@@ -13,6 +13,7 @@ WorkerWork work_of(const FfnStats& stats, uint64_t busy_ns, uint64_t total_ns) {
 }  // namespace
 
 bool WorkMeter::wants_timing(const Step& step) const {
+  if (step.kind == StepKind::kDraft) return false;  // It waits for nobody.
   if (step.kind != StepKind::kDecode || !uses_graphs_) return true;
   // Not the first, which records the graph and loads kernels.
   const auto size = sizes_.find(step.tokens());

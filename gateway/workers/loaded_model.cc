@@ -1,10 +1,19 @@
 #include "gateway/workers/loaded_model.h"
 
 #include "common/model/fingerprint.h"
+#include "gateway/draft/speculator.h"
 #include "gateway/workers/worker_group.h"
 
 namespace hearth {
 namespace {
+
+std::unique_ptr<DraftSource> make_draft_source(const Plan& plan) {
+  if (plan.draft.kind == DraftKind::kHot) return make_hot_source();
+  if (plan.draft.model == nullptr) return nullptr;
+  const size_t step_tokens = second_model_limits({.tokens = plan.limits.step_tokens}).tokens;
+  return make_model_source({plan.link.draft.vocabulary, step_tokens, plan.link.draft.hidden_width},
+                           plan.limits.sequences);
+}
 
 Engine::Options for_plan(Engine::Options options, const Plan& plan) {
   options.limits = plan.limits;
@@ -16,6 +25,11 @@ Engine::Options for_plan(Engine::Options options, const Plan& plan) {
           ? 64
           : std::max(kUsualStepTokens, plan.stream_from == SIZE_MAX ? 0 : plan.stream_from);
   options.choices.assign(plan.choices().begin(), plan.choices().end());
+  if (plan.draft.any()) {
+    options.drafter = std::make_shared<Speculator>(
+        plan.limits, Speculator::Options{plan.draft.ngrams, plan.draft.min_tokens},
+        make_draft_source(plan));
+  }
   return options;
 }
 

@@ -39,6 +39,14 @@ bool was_turned_away(const grpc::Status& status) {
       [&](const char* phrase) { return text.find(phrase) != std::string::npos; });
 }
 
+void write_model(const ModelSource& source, const Model& model, v1::GpuModel& message) {
+  if (!source.path.empty()) message.set_path(std::filesystem::absolute(source.path).string());
+  message.set_synthetic_shape(source.synthetic_shape);
+  if (source.quant) message.set_quant(static_cast<v1::WeightType>(*source.quant));
+  message.set_version(model.version());
+  message.set_is_mtp_head(model.mtp.has_value());
+}
+
 template <typename Stream>
 void follow_load(Stream& stream, std::string_view name, FunctionRef<void()> progress,
                  FunctionRef<void(const v1::Fetch&)> answer) {
@@ -196,12 +204,11 @@ void WorkerClient::diagnose(bool with_cuda, size_t threads, Report report) {
 }
 
 void WorkerClient::load_gpu(const Plan& plan, FunctionRef<void()> progress) {
-  const ModelSource& source = plan.options.model.source;
   v1::GpuLoadRequest request;
-  if (!source.path.empty()) request.set_model_path(std::filesystem::absolute(source.path).string());
-  request.set_synthetic_shape(source.synthetic_shape);
-  if (source.quant) request.set_quant(static_cast<v1::WeightType>(*source.quant));
-  request.set_model_version(plan.model.version());
+  write_model(plan.options.model.source, plan.model, *request.mutable_model());
+  if (plan.draft.model)
+    write_model(plan.draft.source, *plan.draft.model, *request.mutable_draft_model());
+  request.set_cold_means(plan.draft.kind == DraftKind::kHot);
   for (size_t i = 0; i < plan.model.layers.size(); ++i) {
     const std::vector<uint32_t> neurons = plan.placement.layers[i].all();
     v1::GpuLayer& layer = *request.add_layers();
@@ -236,7 +243,7 @@ void WorkerClient::load_gpu(const Plan& plan, FunctionRef<void()> progress) {
   request.set_swaps(plan.link.swaps);
   request.set_slot_bytes(plan.link.slot_bytes);
   request.set_pool_bytes(plan.split.pool_bytes);
-  request.set_vram_bytes(plan.split.vram_bytes);
+  request.set_vram_bytes(plan.vram_bytes());
   request.set_first_gpu_layer(plan.split.first_gpu_layer);
   request.set_head_on_gpu(plan.split.head_on_gpu);
   request.set_no_graph(plan.options.launch.no_graph);

@@ -157,14 +157,15 @@ StepResult WorkerGroup::run(const Step& step) {
   const bool traced = instruments_.tracer->wanted();
   StepWriter& writer = loaded_->writer;
   writer.write(step, traced || loaded_->meter.wants_timing(step));
-  await_step();
+  // A drafter's picks move no expert.
+  ExpertTraffic* experts = step.kind != StepKind::kDraft ? writer.experts() : nullptr;
+  await_step(experts);
   idle_and_well_ = true;
 
   record_.ended_ns = monotonic_ns();
   writer.read_record(record_);
   StepResult result = writer.read_result();
-  if (writer.experts() != nullptr)
-    record_.experts = result.experts = writer.experts()->end_step(step);
+  record_.experts = result.experts = experts != nullptr ? experts->end_step(step) : ExpertCounts();
   result.workers = loaded_->meter.read(record_);
   sampling_since_ns_.reset();
   if (traced) {
@@ -186,7 +187,7 @@ ExpertCounts WorkerGroup::conclude(const Step& step, std::span<const size_t> acc
   return experts != nullptr ? experts->accept(step, accepted) : ExpertCounts();
 }
 
-void WorkerGroup::await_step() {
+void WorkerGroup::await_step(ExpertTraffic* experts) {
   for (const auto& worker : workers_) {
     Mailbox& mailbox = worker->mailbox();
     if (mailbox.command_count > 0) mailbox.doorbell.store_and_wake(mailbox.done.load() + 1);
@@ -201,8 +202,7 @@ void WorkerGroup::await_step() {
           const std::optional<size_t> late = loaded_->writer.late_cpu_worker();
           return late ? *workers_[*late + 1] : *worker;
         });
-    if (worker == workers_[0] && loaded_->writer.experts() != nullptr)
-      loaded_->writer.experts()->note_gpu_done();
+    if (worker == workers_[0] && experts != nullptr) experts->note_gpu_done();
   }
   // The logits count only if nobody gave up and released its fences.
   if (std::ranges::any_of(workers_, [](auto& worker) { return worker->mailbox().failed.load(); })) {

@@ -53,7 +53,7 @@ class WorkerGroup final : public StepRunner {
 
   std::vector<double> measure_cpu_workers(const Model& model);
   void check_takes(const Model& model) const;
-  void await_step();
+  void await_step(ExpertTraffic* experts);
   void await_calls();
   // Calls `done`, which should wait a little, until it returns true; meanwhile watches the workers.
   void supervise(FunctionRef<bool()> done, FunctionRef<Worker&()> culprit);
