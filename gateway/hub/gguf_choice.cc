@@ -223,4 +223,21 @@ std::vector<std::string> choose_gguf(const ModelName& name, const Listing& listi
   return std::move(gguf.parts);
 }
 
+std::optional<std::string> choose_mtp_head(std::string_view model_path, const Listing& listing) {
+  const std::vector<std::string> wanted = words_of(model_path);
+  std::optional<std::string> best;
+  std::pair<int64_t, int64_t> best_fit;
+  for (const auto& [path, file] : listing) {
+    if (!is_gguf_name(path) || !lower_case(file_name(path)).starts_with("mtp-")) continue;
+    const int64_t shared = std::ranges::count_if(words_of(path), [&](const std::string& word) {
+      return std::ranges::count(wanted, word) > 0;
+    });
+    const std::pair fit(shared, -static_cast<int64_t>(file.size));
+    if (best && fit <= best_fit) continue;
+    best = path;
+    best_fit = fit;
+  }
+  return best;
+}
+
 }  // namespace hearth::hub

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,5 +15,8 @@ bool has_gguf_model(const Listing& listing);
 // The GGUF file that `name` stands for, or all the parts of a split one, in order. It is bad input
 // if none fits, if several do, or if a part is missing.
 std::vector<std::string> choose_gguf(const ModelName& name, const Listing& listing);
+
+// The file of an MTP head whose name is most like the model's, and of those the smallest.
+std::optional<std::string> choose_mtp_head(std::string_view model_path, const Listing& listing);
 
 }  // namespace hearth::hub

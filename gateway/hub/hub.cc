@@ -7,6 +7,7 @@
 #include "gateway/hub/cache.h"
 #include "gateway/hub/client.h"
 #include "gateway/hub/download.h"
+#include "gateway/hub/gguf_choice.h"
 #include "gateway/hub/names.h"
 #include "gateway/hub/selection.h"
 
@@ -48,6 +49,26 @@ class Resolver {
       log::warn("keeping the cached revision of {}: {}", name_.repo, error.what());
       return use(*older);
     }
+  }
+
+  // It asks the hub only if the model's listing has a head that is not cached.
+  std::optional<std::filesystem::path> resolve_mtp_head() const {
+    const std::optional<Cached> cached = find_cached();
+    if (!cached) return std::nullopt;
+    const std::filesystem::path snapshot = cache_.snapshot(cached->commit);
+    const Listing listing =
+        cache_.saved_listing(cached->commit).value_or(cache_.guessed_listing(cached->commit));
+    const std::optional<std::string> head =
+        choose_mtp_head(cached->model.lexically_relative(snapshot).string(), listing);
+    if (!head) return std::nullopt;
+    if (size_on_disk(snapshot / *head) == listing.at(*head).size) return snapshot / *head;
+    if (options_.offline) return std::nullopt;
+    RepoClient client(options_, name_.repo);
+    if (!peek_at_main(client)) return std::nullopt;
+    // A saved listing has no hashes.
+    const Listing hashed = client.list_files(cached->commit);
+    Downloader{options_, client, cache_, cached->commit, hashed}.fetch({&*head, 1});
+    return snapshot / *head;
   }
 
  private:
@@ -152,6 +173,22 @@ std::filesystem::path resolve_model(std::string_view model, const HubOptions& op
     bad_input("there is nowhere to keep {}, as HOME is not set; set HF_HOME", name->repo);
   }
   return hub::Resolver(*name, options).resolve();
+}
+
+std::optional<std::filesystem::path> resolve_mtp_head(std::string_view model,
+                                                      const std::filesystem::path& path,
+                                                      const HubOptions& options) {
+  if (path != model)
+    return hub::Resolver(hub::parse_model_name(model).value(), options).resolve_mtp_head();
+  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
+  hub::Listing listing;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    if (const std::optional<uint64_t> size = hub::size_on_disk(entry.path()))
+      listing[entry.path().filename().string()].size = *size;
+  }
+  const std::optional<std::string> head = hub::choose_mtp_head(path.filename().string(), listing);
+  return head ? std::optional(folder / *head) : std::nullopt;
 }
 
 }  // namespace hearth

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -56,5 +57,11 @@ struct HubOptions {
 // A split GGUF is given as its first part: a link, with links to the others beside it.
 // Any number of threads and processes may share one cache.
 std::filesystem::path resolve_model(std::string_view model, const HubOptions& options);
+
+// The `mtp-` file that goes with a GGUF model, if there is one: from its repository, which may take
+// a download, or else from its folder. `path` is what resolve_model() made of `model`.
+std::optional<std::filesystem::path> resolve_mtp_head(std::string_view model,
+                                                      const std::filesystem::path& path,
+                                                      const HubOptions& options);
 
 }  // namespace hearth
