@@ -41,6 +41,7 @@ void bench_both_sides(const CommonArguments& common, const BenchArguments& argum
   choose_profile(
       {common.profile.file, arguments.no_skip ? Quality::kExact : common.profile.quality}, opened,
       options.model, options.launch.thread_count());
+  options.draft = choose_drafter(common.draft, common.model, options.model.source, opened);
   const double bandwidth =
       measure_bandwidth(options.launch.thread_count());  // While RAM is still free.
 

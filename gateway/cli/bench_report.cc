@@ -50,7 +50,6 @@ std::string BenchReport::json() const {
   Json json = describe_plan(plan);
   json.update(describe_load(decode));
   json.update({{"prefill_tokens_per_s", work.prompt_tokens > 0 ? prefill.tokens_per_second() : 0},
-               {"decode_tokens_per_s", decode.tokens_per_second()},
                {"bytes_per_token", bytes_per_token(decode)},
                {"vram_bytes_per_token", per_token(decode.vram_bytes_read, decode)},
                {"bandwidth_share",
@@ -84,6 +83,7 @@ std::string BenchReport::text() const {
   const double rate = decode.tokens_per_second();
   text += fmt::format("decode   {:.2f} tokens/s\n", rate) + breakdown_of(*this, decode).text();
   if (decode.experts.picks > 0) text += fmt::format("experts  {}\n", expert_load_text(decode));
+  if (decode.drafted_tokens > 0) text += fmt::format("drafts   {}\n", drafts_text(decode));
   const double ram = ram_bytes_per_token(decode);
   text +=
       std::isnan(ram)

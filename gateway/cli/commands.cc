@@ -4,14 +4,11 @@
 
 #include "common/model/gguf.h"
 #include "gateway/chat/text_model.h"
-#include "gateway/hub/hub.h"
 #include "gateway/text/text_file.h"
 
 namespace hearth {
 
-LoadOptions locate_model(const CommonArguments& common) {
-  common.load.check_cpu_workers();
-  LoadOptions options = common.load;
+HubOptions hub_options() {
   HubOptions hub = HubOptions::from_environment();
   hub.check_config = check_model_config;
   hub.check_gguf = [](const RemoteFile& file) {
@@ -19,7 +16,14 @@ LoadOptions locate_model(const CommonArguments& common) {
     check_gguf_header(header);
     load_text_model(header);
   };
-  options.model.source.path = resolve_model(common.model, hub);
+  return hub;
+}
+
+LoadOptions locate_model(const CommonArguments& common) {
+  common.load.check_cpu_workers();
+  common.draft.check();
+  LoadOptions options = common.load;
+  options.model.source.path = resolve_model(common.model, hub_options());
   return options;
 }
 
@@ -27,12 +31,14 @@ LoadOptions locate_either(const CommonArguments& common) {
   const bool synthetic = !common.load.model.source.synthetic_shape.empty();
   if (synthetic != common.model.empty()) bad_input("give either MODEL or --synthetic SHAPE");
   common.load.check_cpu_workers();
+  common.draft.check();
   return synthetic ? common.load : locate_model(common);
 }
 
 Model open_with_profile(const CommonArguments& common, LoadOptions& options) {
   Model model = open_model(options.model.source);
   choose_profile(common.profile, model, options.model, options.launch.thread_count());
+  options.draft = choose_drafter(common.draft, common.model, options.model.source, model);
   return model;
 }
 

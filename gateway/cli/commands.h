@@ -6,6 +6,8 @@
 #include "gateway/api/sampling_defaults.h"
 #include "gateway/api/service.h"
 #include "gateway/chat/text_model.h"
+#include "gateway/cli/draft_choice.h"
+#include "gateway/hub/hub.h"
 #include "gateway/plan/profile_store.h"
 #include "gateway/tools/bench.h"
 #include "gateway/tools/check_worker/check_worker.h"
@@ -20,6 +22,7 @@ struct CommonArguments {
   std::optional<std::string> trace;          // The name of a file.
   LoadOptions load;
   ProfileRequest profile;
+  DraftArguments draft;
   SamplingFlags sampling;
   bool json = false;
 };
@@ -69,6 +72,7 @@ struct PlanArguments {
   std::optional<std::string> card;
   std::optional<double> gpu_gb_per_s;
   std::optional<double> cpu_gb_per_s;
+  std::optional<double> acceptance;
   std::optional<std::string> html_file;
 };
 
@@ -84,13 +88,16 @@ void check_worker_command(const CommonArguments& common, const check::CheckOptio
 
 // What the subcommands share.
 
+// With the checks that refuse a model before its weights are downloaded.
+HubOptions hub_options();
+
 // The worker options, with the model found on disk or downloaded.
 LoadOptions locate_model(const CommonArguments& common);
 
 // The same for a command that also takes --synthetic.
 LoadOptions locate_either(const CommonArguments& common);
 
-// Opens the model that locate_model() found, and adds its profile to the options.
+// Opens the model that locate_model() found, and adds its profile and its drafter to the options.
 Model open_with_profile(const CommonArguments& common, LoadOptions& options);
 
 // The flags come first, then the model's own settings, then Hearth's.

@@ -2,6 +2,7 @@
 
 #include "common/base/resources.h"
 #include "common/base/thread_pool.h"
+#include "common/memory/work_shape.h"
 #include "gateway/cli/commands.h"
 #include "gateway/cli/options.h"
 
@@ -77,6 +78,10 @@ inline void add_load_options(CLI::App& app, LoadOptions& options) {
   app.add_flag("--no-graph", options.launch.no_graph, "Launch kernels one by one, for profilers");
   add_number(app, "--hot-fraction", options.plan.hot_fraction, 0.0, 1.0,
              "Share of the neurons or experts on the GPU worker (default: the fastest)");
+  add_choice<HotOrder>(
+      app, "--hot-by", options.plan.hot_order,
+      {{"firing", HotOrder::kFiring}, {"magnitude", HotOrder::kMagnitude}},
+      "Which neurons are hot (default: by magnitude where a card drafts with them)");
   add_choice<ExpertCacheKind>(
       app, "--expert-cache", options.plan.expert_cache,
       {{"adaptive", ExpertCacheKind::kAdaptive}, {"fixed", ExpertCacheKind::kFixed}},
@@ -112,6 +117,21 @@ inline void add_engine_options(CLI::App& app, CommonArguments& common) {
   add_file(app, "--profile", common.profile.file, "A profile other than the cached one");
   app.add_flag("--sparse-prompt", common.load.model.sparse_prompt,
                "Select neurons for prompt tokens too");
+}
+
+// `usual` is what a command takes with no --draft.
+inline void add_draft_options(CLI::App& app, DraftArguments& draft, const std::string& usual) {
+  app.preparse_callback([&draft, usual](size_t /*arguments*/) { draft.drafters = {usual}; });
+  app.add_option("--draft", draft.drafters,
+                 fmt::format("What guesses tokens for a step to check; ngram may be given beside "
+                             "another (default {})",
+                             usual))
+      ->type_name("auto|off|ngram|mtp|hot|MODEL")
+      ->allow_extra_args(false);
+  add_number<size_t>(app, "--draft-max", draft.max_tokens, 0, kMaxDraftTokens,
+                     "The most tokens of a draft (default 15, or 7 for a recurrent model)");
+  add_number<size_t>(app, "--draft-min", draft.min_tokens, 0, kMaxDraftTokens,
+                     "Draft this many even where they do not pay, for measuring (default 0)");
 }
 
 inline void add_trace(CLI::App& app, CommonArguments& common) {

@@ -112,6 +112,7 @@ void add_run(CLI::App& parent, Arguments& arguments) {
   app.add_flag("--ignore-eos", run.completion.ignore_eos, "Go on past the model's end tokens");
   add_json(app, arguments.common);
   add_engine_options(app, arguments.common);
+  add_draft_options(app, arguments.common.draft, "auto");
   add_trace(app, arguments.common);
   app.callback([&] { run_traced(arguments.common, [&] { run_command(arguments.common, run); }); });
 }
@@ -151,6 +152,7 @@ void add_serve(CLI::App& parent, Arguments& arguments) {
   add_number(app, "--drain-delay", serve.drain_delay, 0.0, 3600.0,
              "Seconds to go on taking requests after SIGTERM, while not ready (default 0)");
   add_engine_options(app, arguments.common);
+  add_draft_options(app, arguments.common.draft, "auto");
   add_trace(app, arguments.common);
   app.callback([&] { serve_command(arguments.common, serve); });
 }
@@ -187,6 +189,9 @@ void add_bench(CLI::App& parent, Arguments& arguments) {
                     ->needs(replay));
   add_json(app, arguments.common);
   add_engine_options(app, arguments.common);
+  add_draft_options(app, arguments.common.draft, "off");
+  for (const char* unrecorded : {"--draft", "--hot-by"})
+    app.get_option(unrecorded)->excludes("--record", "--replay");
   add_trace(app, arguments.common);
   for (const char* recorded :
        {"--record", "-p", "-n", "--batch", "--no-skip", "--quality", "--ctx", "--sparse-prompt",
@@ -244,9 +249,12 @@ void add_plan(CLI::App& parent, Arguments& arguments) {
              "The card's peak GB/s, as its maker states it");
   add_number(app, "--cpu-bandwidth", plan.cpu_gb_per_s, 0.1, 1e4,
              "GB/s of weights that the CPU gets through (default: measured)");
+  add_number(app, "--acceptance", plan.acceptance, 0.0, 1.0,
+             "The share of drafted tokens to take as right (default 0.7, or as measured for hot)");
   add_file(app, "--html", plan.html_file, "Also write a page with charts");
   add_json(app, arguments.common);
   add_engine_options(app, arguments.common);
+  add_draft_options(app, arguments.common.draft, "auto");
   app.callback([&] { plan_command(arguments.common, plan); });
 }
 

@@ -141,6 +141,7 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
             stats.prefill.tokens, stats.prefill.tokens_per_second(), stats.generated_tokens,
             stats.decode.tokens_per_second());
   if (stats.decode.experts.picks > 0) log::info("experts: {}", expert_load_text(stats.decode));
+  if (stats.decode.drafted_tokens > 0) log::info("{}", drafts_text(stats.decode));
   if (options.model.quality == Quality::kExact || stats.decode.tokens == 0) return;
   if (!all_report(stats.decode.workers, &FfnStats::bytes_read)) return;
   log::info("decoding read {:.0f}% of the FFN's bytes, at quality {}",
