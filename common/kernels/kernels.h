@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -23,6 +24,11 @@ struct Rows {
 
   static Rows of(std::span<const uint32_t> rows) { return {0, rows.size(), rows.data()}; }
   size_t operator[](size_t i) const { return list != nullptr ? list[i] : first + i; }
+  // At most `length` of them, from entry `start` on.
+  Rows part(size_t start, size_t length) const {
+    return {first + start, std::min(length, count - start),
+            list != nullptr ? list + start : nullptr};
+  }
 };
 
 // One token's active neurons of a DownMatrix, ascending, with their activations.
@@ -51,6 +57,9 @@ struct DownBlock {
   size_t tokens = 0;
   const float* values = nullptr;       // [tokens][matrix.neurons], if the matrix takes floats.
   const GroupInput* inputs = nullptr;  // [tokens][matrix.groups], if not.
+  // `out` holds zeros, and no call for the next groups follows. So the groups may go one by one,
+  // which reads memory front to back.
+  bool alone = false;
 };
 
 // A few queries against one KV head of one sequence. In a page, a head's keys lie as
@@ -94,6 +103,9 @@ struct DeltaRuleTask {
   const float* betas;
   float* out;  // [tokens][value_width]
 };
+
+// Up to so many tokens, a product waits for memory more than for arithmetic.
+inline constexpr size_t kFewTokens = 8;
 
 // One instruction set's kernels. Each runs on the calling thread and is thread-safe.
 //

@@ -35,26 +35,50 @@ size_t finish_values(const NeuronSet& set, const Selection& selection, float thr
 
 FfnStats BlockedFfn::run(const NeuronSet& set, const Inputs& inputs, const FfnJob& job) {
   grow(group_stats_, set.down.groups);
-  grow(products_, pool_.threads() * 2 * inputs.tokens * kGroup);
+  grow(products_, pool_.threads());
   if (set.down.takes_floats()) {
     grow(values_, inputs.tokens * set.size());
   } else {
     grow(group_inputs_, inputs.tokens * set.down.groups);
   }
-  pool_.run(set.down.groups,
-            [&](size_t group, size_t slot) { activate_group(set, inputs, job, group, slot); });
-  project_down(set.down, inputs.tokens, job.output.data());
+  if (inputs.tokens <= kFewTokens && !set.down.takes_floats() && !set.down.has_grid()) {
+    run_chunks(set, inputs, job);
+  } else {
+    pool_.run(set.down.groups, [&](size_t group, size_t slot) {
+      activate(set, inputs, job, {group, 1}, slot);
+    });
+    project_down(set.down, inputs.tokens, job.output.data());
+  }
   FfnStats stats{.bytes_read = set.bytes()};
   for (size_t group = 0; group < set.down.groups; ++group) stats += group_stats_[group];
   return stats;
 }
 
-void BlockedFfn::activate_group(const NeuronSet& set, const Inputs& inputs, const FfnJob& job,
-                                size_t group, size_t slot) {
+// A task takes a chunk through gate, up and down, so that it reads each in one long run.
+void BlockedFfn::run_chunks(const NeuronSet& set, const Inputs& inputs, const FfnJob& job) {
+  const Chunks chunks(set.down);
+  sums_.resize(chunks.size(), inputs.tokens * set.width());
+  pool_.run(chunks.size(), [&](size_t index, size_t slot) {
+    activate(set, inputs, job, chunks[index], slot);
+    kernels_.down_block(set.down,
+                        {.first_group = chunks[index].first,
+                         .groups = chunks[index].count,
+                         .columns = set.width(),
+                         .tokens = inputs.tokens,
+                         .inputs = group_inputs_.data(),
+                         .alone = true},
+                        sums_.zeroed(index));
+  });
+  sums_.add_up(pool_, job.output.data());
+}
+
+void BlockedFfn::activate(const NeuronSet& set, const Inputs& inputs, const FfnJob& job,
+                          Chunks::Range groups, size_t slot) {
   const DownMatrix& down = set.down;
-  const Rows rows{down.group_starts[group],
-                  down.group_starts[group + 1] - down.group_starts[group]};
-  const std::span leads(products_.data() + slot * 2 * inputs.tokens * kGroup,
+  const size_t end = groups.first + groups.count;
+  const Rows rows{down.group_starts[groups.first],
+                  down.group_starts[end] - down.group_starts[groups.first]};
+  const std::span leads(grow(products_[slot], 2 * inputs.tokens * rows.count),
                         inputs.tokens * rows.count);
   const std::span followers(leads.data() + leads.size(), leads.size());
   kernels_.multiply(set.lead(), rows, inputs, leads.data(), rows.count);
@@ -66,20 +90,25 @@ void BlockedFfn::activate_group(const NeuronSet& set, const Inputs& inputs, cons
   }
   if (set.activates_lead()) kernels_.activate(set.activation, leads);
   if (set.activates_follower()) kernels_.activate(set.activation, followers);
-  FfnStats stats;
-  for (size_t token = 0; token < inputs.tokens; ++token) {
-    const auto activations = leads.subspan(token * rows.count, rows.count);
-    stats.neurons_run += finish_values(set, job.selections[token], job.threshold, rows.first,
-                                       activations, &followers[token * rows.count]);
-    stats.neurons_fired += rows.count - std::ranges::count(activations, 0.0F);
-    if (down.takes_floats()) {
-      std::ranges::copy(activations, values_.data() + token * down.neurons + rows.first);
-    } else {
-      group_inputs_[token * down.groups + group] =
-          kernels_.make_group_input(down, group, activations);
+  for (size_t group = groups.first; group < end; ++group) {
+    const size_t first = down.group_starts[group];
+    const size_t count = down.group_starts[group + 1] - first;
+    FfnStats stats;
+    for (size_t token = 0; token < inputs.tokens; ++token) {
+      const size_t at = token * rows.count + first - rows.first;
+      const auto activations = leads.subspan(at, count);
+      stats.neurons_run += finish_values(set, job.selections[token], job.threshold, first,
+                                         activations, &followers[at]);
+      stats.neurons_fired += count - std::ranges::count(activations, 0.0F);
+      if (down.takes_floats()) {
+        std::ranges::copy(activations, values_.data() + token * down.neurons + first);
+      } else {
+        group_inputs_[token * down.groups + group] =
+            kernels_.make_group_input(down, group, activations);
+      }
     }
+    group_stats_[group] = stats;
   }
-  group_stats_[group] = stats;
 }
 
 // Threads take panels of columns, since partial sums per chunk would not fit in any cache. Many

@@ -155,16 +155,14 @@ class ChunkPass {
 FfnStats ListedFfn::run(const NeuronSet& set, const Inputs& inputs, const FfnJob& job) {
   const Chunks chunks(set.down);
   const size_t width = set.width();
-  const size_t values = inputs.tokens * width;
   const size_t tile = round_up(width, DownBlock::kColumnStep);
-  grow(partials_, chunks.size() * values);
+  sums_.resize(chunks.size(), inputs.tokens * width);
   grow(integer_sums_, pool_.threads() * tile);
   grow(chunk_stats_, chunks.size());
 
   pool_.run(chunks.size(), [&](size_t index, size_t slot) {
     const Chunks::Range chunk = chunks[index];
-    float* partial = partials_.data() + index * values;
-    std::fill_n(partial, values, 0.0F);
+    float* partial = sums_.zeroed(index);
     ChunkPass pass(kernels_, set, chunk, job, integer_sums_.data() + slot * tile);
     // Several tokens go a group at a time, so that later ones find its rows in L2.
     const size_t step = inputs.tokens == 1 ? chunk.count : 1;
@@ -176,25 +174,11 @@ FfnStats ListedFfn::run(const NeuronSet& set, const Inputs& inputs, const FfnJob
     }
     chunk_stats_[index] = pass.stats();
   });
-  add_chunks(chunks.size(), values, job.output.data());
+  sums_.add_up(pool_, job.output.data());
 
   FfnStats stats;
   for (size_t chunk = 0; chunk < chunks.size(); ++chunk) stats += chunk_stats_[chunk];
   return stats;
-}
-
-void ListedFfn::add_chunks(size_t chunks, size_t values, float* out) {
-  constexpr size_t kValuesPerTask = 1024;
-  pool_.run(ceil_div(values, kValuesPerTask), [&](size_t task, size_t /*slot*/) {
-    const size_t first = task * kValuesPerTask;
-    const size_t count = std::min(kValuesPerTask, values - first);
-    std::array<float, kValuesPerTask> sums{};
-    for (size_t chunk = 0; chunk < chunks; ++chunk) {
-      const float* partial = partials_.data() + chunk * values + first;
-      for (size_t i = 0; i < count; ++i) sums[i] += partial[i];
-    }
-    std::copy_n(sums.begin(), count, out + first);
-  });
 }
 
 }  // namespace hearth

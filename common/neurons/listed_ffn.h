@@ -4,6 +4,7 @@
 
 #include "common/base/thread_pool.h"
 #include "common/kernels/kernels.h"
+#include "common/neurons/chunk_sums.h"
 #include "common/neurons/ffn_job.h"
 #include "common/neurons/neuron_set.h"
 
@@ -20,11 +21,9 @@ class ListedFfn {
   FfnStats run(const NeuronSet& set, const Inputs& inputs, const FfnJob& job);
 
  private:
-  void add_chunks(size_t chunks, size_t values, float* out);
-
   const Kernels& kernels_;
   ThreadPool& pool_;
-  std::vector<float> partials_;        // [chunks][tokens][width]
+  ChunkSums sums_;
   std::vector<int32_t> integer_sums_;  // One tile per thread.
   std::vector<FfnStats> chunk_stats_;
 };

@@ -7,17 +7,20 @@
 namespace hearth {
 namespace {
 
-// Below this, unpacking weights for the blocked kernels costs more than it saves.
+// Below this, it pays to skip the rows that no token wants.
 constexpr size_t kMinBlockedTokens = 4;
 
 // A listed product costs about three blocked ones. Under a threshold, nearly every row is wanted by
 // one of four tokens.
 bool suits_blocks(const NeuronSet& set, std::span<const Selection> selections) {
   size_t selected = 0;
+  bool skips = set.activation.is_relu();
   for (const Selection& selection : selections) {
     selected += selection.kind == Selection::Kind::kList ? selection.neurons.size() : set.size();
+    skips |= selection.kind != Selection::Kind::kAll;
   }
-  return selections.size() >= kMinBlockedTokens && 3 * selected > selections.size() * set.size();
+  return selections.size() >= (skips ? kMinBlockedTokens : 2) &&
+         3 * selected > selections.size() * set.size();
 }
 
 }  // namespace

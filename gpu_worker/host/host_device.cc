@@ -88,8 +88,8 @@ void HostDevice::add_bias(const BiasOp& op) {
 }
 
 // A task's rows are enough to repay the cache misses at its start, and fit in L2, where each
-// further token finds them. One token needs no cache, so its tasks start long, and shrink for the
-// threads to finish together. A row's result does not depend on its task.
+// further token finds them. For few tokens the misses count most, so their tasks start long, and
+// shrink for the threads to finish together. A row's result does not depend on its task.
 void HostDevice::cut_into_tasks(std::span<const MultiplyOp::Product> products, size_t tokens) {
   constexpr size_t kTaskBytes = size_t{160} << 10;
   size_t bytes_left = 0;
@@ -98,7 +98,8 @@ void HostDevice::cut_into_tasks(std::span<const MultiplyOp::Product> products, s
   for (const MultiplyOp::Product& product : products) {
     const size_t stride = product.matrix.stride();
     for (size_t first = 0; first < product.matrix.rows;) {
-      const size_t bytes = std::max(kTaskBytes, tokens == 1 ? bytes_left / pool_.threads() / 2 : 0);
+      const size_t bytes =
+          std::max(kTaskBytes, tokens <= kFewTokens ? bytes_left / pool_.threads() / 2 : 0);
       const size_t count = std::min(round_up(bytes / stride + 1, 16), product.matrix.rows - first);
       row_tasks_.push_back({&product, {first, count}});
       first += count;

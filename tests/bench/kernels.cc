@@ -50,7 +50,8 @@ int main(int argc, char** argv) {
     cases->Args({static_cast<int64_t>(WeightType::kQ4_0), percent, 1});
   }
   for (const WeightType type : hearth::kAllWeightTypes) {
-    for (const int64_t tokens : {1, 8, 512}) cases->Args({static_cast<int64_t>(type), 100, tokens});
+    for (const int64_t tokens : {1, 2, 3, 4, 6, 8, 512})
+      cases->Args({static_cast<int64_t>(type), 100, tokens});
   }
   benchmark::Initialize(&argc, argv);
   benchmark::RunSpecifiedBenchmarks();

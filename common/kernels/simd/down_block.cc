@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "common/kernels/simd/down_strip.h"
 #include "common/kernels/simd/kernels.h"
@@ -11,11 +12,13 @@ namespace {
 // by row, since DRAM serves a strip's single line of each row slowly.
 class NextBlock {
  public:
-  NextBlock(const DownMatrix& matrix, const DownBlock& block) : stride_(matrix.stride()) {
+  // It stops before group `limit`.
+  NextBlock(const DownMatrix& matrix, const DownBlock& block, size_t limit)
+      : stride_(matrix.stride()) {
     const Coding coding = coding_of(matrix.type);
     const size_t end_group = block.first_group + block.groups;
     row_ = matrix.row(matrix.group_starts[end_group]);
-    end_ = matrix.row(matrix.group_starts[std::min(end_group + block.groups, matrix.groups)]);
+    end_ = matrix.row(matrix.group_starts[std::min(end_group + block.groups, limit)]);
     const unsigned rest_bits = matrix.row_scaled ? 16 : coding.high_bits() * kGroup;
     const size_t first = block.first_column / kGroup;
     const size_t groups = block.columns / kGroup;
@@ -64,8 +67,8 @@ template <WeightType kType>
 using UnpackedGroup = std::array<UnpackedHalf<kType>, coding_of(kType).halves()>;
 
 template <WeightType kType>
-HEARTH_SIMD void unpack_group(const DownMatrix& any_matrix, size_t group, size_t column,
-                              UnpackedGroup<kType>& unpacked) {
+HEARTH_SIMD void unpack_group(const DownMatrix& any_matrix, size_t group, size_t ahead,
+                              size_t column, UnpackedGroup<kType>& unpacked) {
   using S = Strip<kType>;
   const DownMatrix matrix = typed<kType>(any_matrix);
   const size_t stride = matrix.stride();
@@ -91,8 +94,7 @@ HEARTH_SIMD void unpack_group(const DownMatrix& any_matrix, size_t group, size_t
           scales.at(std::min(at, matrix.width - kLanes), static_cast<int>(half));
     }
   }
-  const size_t ahead = std::min(group + DownBlock::kMaxGroups, matrix.groups - 1);
-  ColumnScales<kType>(matrix, ahead).fetch(column);
+  ColumnScales<kType>(matrix, std::min(ahead, matrix.groups - 1)).fetch(column);
 }
 
 // One set of a strip, unpacked, and the tokens that are left.
@@ -106,6 +108,7 @@ struct SetWork {
   size_t input_stride;
   float* out;
   size_t out_stride;
+  bool continues;  // The sums go on from `out`, and are not added to it at the end.
 };
 
 template <WeightType kType, size_t kTokens>
@@ -152,11 +155,18 @@ HEARTH_SIMD void add_tokens(SetWork<kType> work, NextBlock& next) {
     HEARTH_UNROLL
     for (size_t t = 0; t < kTokens; ++t) {
       for (size_t v = 0; v < S::kSetVectors; v += kCacheLine / kVectorBytes) {
-        prefetch(work.out + t * work.out_stride + S::column_of(work.set, v));
+        prefetch(work.out + t * work.out_stride + S::column_of(work.set, v) +
+                 (work.continues ? 2 * S::kColumns : 0));
+      }
+      HEARTH_UNROLL
+      for (size_t v = 0; v < S::kSetVectors; ++v) {
+        const size_t column = S::column_of(work.set, v);
+        if (work.continues && column < work.columns)
+          totals[t][v] = load<Floats>(work.out + t * work.out_stride + column);
       }
     }
     for (size_t g = 0; g < work.groups.size(); ++g) {
-      if constexpr (kTokens == kMaxDownTokens) next.step();
+      next.step();
       for (size_t t = kTokens; t < 2 * kTokens; ++t)
         prefetch(work.inputs + t * work.input_stride + g);
       for (size_t half = 0; half < work.groups[g].size(); ++half) {
@@ -170,8 +180,9 @@ HEARTH_SIMD void add_tokens(SetWork<kType> work, NextBlock& next) {
       HEARTH_UNROLL
       for (size_t v = 0; v < S::kSetVectors; ++v) {
         const size_t column = S::column_of(work.set, v);
-        if (column < work.columns)
-          store(work.out + column, load<Floats>(work.out + column) + totals[t][v]);
+        if (column >= work.columns) continue;
+        float* target = work.out + column;
+        store(target, work.continues ? totals[t][v] : load<Floats>(target) + totals[t][v]);
       }
     }
   }
@@ -179,18 +190,21 @@ HEARTH_SIMD void add_tokens(SetWork<kType> work, NextBlock& next) {
 }
 
 template <WeightType kType>
-HEARTH_SIMD void block_codes(const DownMatrix& matrix, const DownBlock& block, float* out) {
+HEARTH_SIMD void add_groups(const DownMatrix& matrix, const DownBlock& block, size_t fetch_limit,
+                            float* out) {
   using S = Strip<kType>;
   static_assert(DownBlock::kColumnStep % S::kColumns == 0);
   UnpackedGroup<kType> unpacked[DownBlock::kMaxGroups];
-  NextBlock next(matrix, block);
-  next.plan(ceil_div(block.columns, S::kColumns) * block.groups *
-            (1 + S::kSets * (block.tokens / kMaxDownTokens)));
+  NextBlock next(matrix, block, fetch_limit);
+  const size_t passes =
+      block.tokens / kMaxDownTokens + std::popcount(block.tokens % kMaxDownTokens);
+  next.plan(ceil_div(block.columns, S::kColumns) * block.groups * (1 + S::kSets * passes));
   const size_t end = block.first_column + block.columns;
   for (size_t column = block.first_column; column < end; column += S::kColumns) {
     for (size_t g = 0; g < block.groups; ++g) {
       next.step();
-      unpack_group<kType>(matrix, block.first_group + g, column, unpacked[g]);
+      const size_t group = block.first_group + g;
+      unpack_group<kType>(matrix, group, group + block.groups, column, unpacked[g]);
     }
     for (size_t set = 0; set < S::kSets; ++set) {
       add_tokens<kType>({{unpacked, block.groups},
@@ -200,10 +214,23 @@ HEARTH_SIMD void block_codes(const DownMatrix& matrix, const DownBlock& block, f
                          block.inputs + block.first_group,
                          matrix.groups,
                          out + column,
-                         matrix.width},
+                         matrix.width,
+                         block.alone},
                         next);
     }
   }
+}
+
+template <WeightType kType>
+HEARTH_SIMD void block_codes(const DownMatrix& matrix, DownBlock block, float* out) {
+  if (!block.alone) return add_groups<kType>(matrix, block, matrix.groups, out);
+  const size_t end = block.first_group + block.groups;
+  const std::byte* const second = matrix.row(matrix.group_starts[block.first_group + 1]);
+  for (const std::byte* line = matrix.row(matrix.group_starts[block.first_group]); line < second;
+       line += kCacheLine)
+    prefetch_to_l2(line);
+  for (block.groups = 1; block.first_group < end; ++block.first_group)
+    add_groups<kType>(matrix, block, end, out);
 }
 
 using FloatStrip = Floats[kGroupVectors];
@@ -246,7 +273,7 @@ HEARTH_SIMD void block_floats(const DownMatrix matrix, const DownBlock& block, f
   const size_t first = matrix.group_starts[block.first_group];
   const size_t count = matrix.group_starts[block.first_group + block.groups] - first;
   const size_t end = block.first_column + block.columns;
-  NextBlock next(matrix, block);
+  NextBlock next(matrix, block, block.alone ? block.first_group + block.groups : matrix.groups);
   next.plan(block.columns / kGroup * count);
   for (size_t column = block.first_column; column < end; column += kGroup) {
     for (size_t i = 0; i < count; ++i) {

@@ -207,10 +207,11 @@ struct TileSums {
   static size_t start(Part part) { return part.n * code_bytes(kType, kTile) + kQuad * part.lane; }
 
   HEARTH_SIMD_INLINE const InputTile& input(size_t token, Part part) const {
-    return tiles[token * token_stride + part.n];
+    return (token + 1 < kTokens ? tiles + token * token_stride : last_tiles)[part.n];
   }
 
   const InputTile* tiles;
+  const InputTile* last_tiles;  // The last token's. Where one is lacking, the one before stands in.
   size_t token_stride;
   size_t sub_scales_at;
   size_t factors_at[2];
@@ -237,12 +238,15 @@ HEARTH_SIMD void multiply_codes(const Product& product) {
   const size_t full_tiles = matrix.columns / kTile;
   const size_t tail_groups = kCoding.block_groups() > 1 ? 0 : matrix.columns % kTile / kGroup;
   const bool fetches = kTokens == 1 || product.fetches;
+  const size_t last = kTokens <= 2 ? kTokens - 1 : std::min(kTokens, product.inputs.tokens) - 1;
 
   for (size_t turn = 0; turn < runs.length; ++turn) {
-    TileSums<kType, kTokens, kVectors> sums{product.inputs.tiles,
-                                            product.inputs.tile_count(),
-                                            matrix.sub_scale_offset(),
-                                            {matrix.factor_offset(0), matrix.factor_offset(1)}};
+    TileSums<kType, kTokens, kVectors> sums{
+        product.inputs.tiles,
+        product.inputs.tiles + last * product.inputs.tile_count(),
+        product.inputs.tile_count(),
+        matrix.sub_scale_offset(),
+        {matrix.factor_offset(0), matrix.factor_offset(1)}};
     const std::byte* ahead[kRuns];
     HEARTH_UNROLL
     for (size_t run = 0; run < kRuns; ++run) {
@@ -267,8 +271,8 @@ HEARTH_SIMD void multiply_codes(const Product& product) {
       const size_t v = i / kTokens;
       const std::array<float, kVectorRows> results = sum_rows(sums.totals[v][i % kTokens]);
       for (size_t r = 0; r < kVectorRows; ++r) {
-        product.out[i % kTokens * product.out_stride + runs.entry(v * kVectorRows + r, turn)] =
-            results[r];
+        product.out[std::min(i % kTokens, last) * product.out_stride +
+                    runs.entry(v * kVectorRows + r, turn)] = results[r];
       }
     }
   }
@@ -288,6 +292,7 @@ HEARTH_SIMD void multiply_expanded(const Product& product) {
   const size_t tiles = product.inputs.tile_count();
   for (size_t first = 0; first < product.rows.count; first += kVectorRows) {
     TileSums<kType, kTokens, 1> sums{product.inputs.tiles,
+                                     product.inputs.tiles + (kTokens - 1) * tiles,
                                      tiles,
                                      matrix.sub_scale_offset(),
                                      {matrix.factor_offset()},
@@ -353,14 +358,24 @@ void multiply_in_blocks(const Product& product) {
   for (; token + kTokens <= product.inputs.tokens; token += kTokens) {
     if constexpr (is_float(kType)) {
       multiply_floats<kType, kTokens>(product.from_token(token));
-    } else if constexpr (coding_of(kType).has_grid()) {
-      multiply_expanded<kType, kTokens>(product.from_token(token));
     } else {
-      multiply_codes<kType, kTokens>(product.from_token(token));
+      multiply_expanded<kType, kTokens>(product.from_token(token));
     }
   }
   if constexpr (kTokens > 1)
     multiply_in_blocks<kType, (kTokens + 1) / 2>(product.from_token(token));
+}
+
+// The rest go in one pass too, since a pass costs more than a token that is not needed.
+template <WeightType kType, size_t kTokens = kMaxRowTokens>
+void multiply_in_passes(const Product& product) {
+  constexpr size_t kFewer = kTokens > 2 ? kTokens - 2 : kTokens - 1;
+  size_t token = 0;
+  for (; token + kFewer < product.inputs.tokens; token += kTokens)
+    multiply_codes<kType, kTokens>(product.from_token(token));
+  if constexpr (kFewer > 0) {
+    if (token < product.inputs.tokens) multiply_in_passes<kType, kFewer>(product.from_token(token));
+  }
 }
 
 // Looking up a row's points takes longer than multiplying them, so it is done once for all tokens.
@@ -378,8 +393,7 @@ HEARTH_SIMD void multiply_grids(Product product) {
       std::max<size_t>(1, kRoom / parts / (product.inputs.tokens > kMaxRowTokens ? 1 : 8));
   product.expanded = room;
   for (size_t first = 0; first < all.count; first += vectors * kVectorRows) {
-    product.rows = {all.first + first, std::min(vectors * kVectorRows, all.count - first),
-                    all.list != nullptr ? all.list + first : nullptr};
+    product.rows = all.part(first, vectors * kVectorRows);
     for (size_t v = 0; v * kVectorRows < product.rows.count; ++v) {
       const size_t entry = first + v * kVectorRows;
       const GridRows<kType> source{vector_rows(matrix, all, entry),
@@ -398,15 +412,25 @@ HEARTH_SIMD void multiply_grids(Product product) {
 
 void multiply(const RowMatrix& matrix, Rows rows, const Inputs& inputs, float* out,
               size_t out_stride) {
-  const Product product{matrix, rows, inputs, out, out_stride};
-  with_type(matrix.type, [&](auto type) {
-    constexpr WeightType kType = decltype(type)::value;
-    if constexpr (coding_of(kType).has_grid()) {
-      multiply_grids<kType>(product);
-    } else {
-      multiply_in_blocks<kType>(product);
-    }
-  });
+  // Where tokens take several passes, the later ones must find the rows in L2.
+  constexpr size_t kCachedBytes = size_t{256} << 10;
+  const size_t in_one_pass = is_float(matrix.type) ? 2 : kMaxRowTokens;
+  const size_t step = inputs.tokens <= in_one_pass
+                          ? rows.count
+                          : round_up(kCachedBytes / matrix.stride() + 1, kGroup);
+  for (size_t first = 0; first < rows.count; first += step) {
+    const Product product{matrix, rows.part(first, step), inputs, out + first, out_stride};
+    with_type(matrix.type, [&](auto type) {
+      constexpr WeightType kType = decltype(type)::value;
+      if constexpr (coding_of(kType).has_grid()) {
+        multiply_grids<kType>(product);
+      } else if constexpr (is_float(kType)) {
+        multiply_in_blocks<kType>(product);
+      } else {
+        multiply_in_passes<kType>(product);
+      }
+    });
+  }
 }
 
 }  // namespace hearth::HEARTH_ISA
