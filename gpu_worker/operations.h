@@ -94,6 +94,8 @@ struct MultiplyOp {
 
 // Rotates queries and keys, stores keys and values in the cache, and has each token attend to its
 // sequence up to itself. Earlier tokens of that sequence may be in the same operation.
+// A value's NaN is cached in its key, since an earlier token masks a later one's score, but only
+// multiplies its value by 0.
 struct AttentionOp {
   AttentionShape shape;
   RopePairs rope_pairs = RopePairs::kAdjacent;

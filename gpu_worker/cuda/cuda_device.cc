@@ -1,5 +1,6 @@
 #include <nvtx3/nvToolsExt.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <optional>
@@ -196,19 +197,23 @@ class CudaDevice final : public Device {
     }
     check(cudaGraphLaunch(found->second.graph.get(), stream()), "launch a graph");
     known_ += found->second.known;
+    found->second.last_use = ++replays_;
   }
 
   FfnStats synchronize() override {
     copy(counted_.get(), counters_, sizeof(Counters), cudaMemcpyDeviceToHost);
     check(cudaMemsetAsync(counters_, 0, sizeof(Counters), stream()), "clear its counters");
     check(cudaStreamSynchronize(stream()), "finish its work");
-    if (recordings_.size() > kMaxRecordings) recordings_.clear();
+    while (recordings_.size() > kMaxRecordings) {
+      recordings_.erase(std::ranges::min_element(
+          recordings_, {}, [](const auto& entry) { return entry.second.last_use; }));
+    }
     marks_.resolve();
     return with_counted(std::exchange(known_, {}), *reinterpret_cast<Counters*>(counted_.get()));
   }
 
  private:
-  // Serving needs a few for each batch size. Only trials of many thresholds get here.
+  // Each takes VRAM outside the budget. Drafts give a batch of any size many shapes.
   static constexpr size_t kMaxRecordings = 128;
 
   struct BorrowSlot {
@@ -220,6 +225,7 @@ class CudaDevice final : public Device {
   struct Recording {
     GraphExec graph;
     FfnStats known;
+    uint64_t last_use = 0;
   };
 
   cudaStream_t stream() const { return stream_.get(); }
@@ -251,6 +257,7 @@ class CudaDevice final : public Device {
   MarkQueue marks_{stream(), options_.marks};
   std::array<BorrowSlot, kBorrowSlots> slots_;
   size_t borrowings_ = 0;
+  uint64_t replays_ = 0;
   std::vector<PinnedBytes> staging_;
   std::optional<Blas> blas_;
   std::unique_ptr<FenceLink> fences_;

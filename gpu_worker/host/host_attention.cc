@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "common/base/grow.h"
 #include "common/base/half.h"
@@ -61,8 +62,11 @@ void store_f16(const Kernels& kernels, const KvLayout& layout, std::span<const f
   kernels.to_halves(key, halves.data());
   auto* keys = reinterpret_cast<uint16_t*>(head) + slot;
   for (size_t i = 0; i < key.size(); ++i) keys[i * kPageTokens] = halves[i];
-  kernels.to_halves(value,
-                    reinterpret_cast<uint16_t*>(head + layout.values_at()) + slot * value.size());
+  auto* values = reinterpret_cast<uint16_t*>(head + layout.values_at()) + slot * value.size();
+  kernels.to_halves(value, values);
+  for (size_t i = 0; i < value.size(); ++i) {
+    if (std::isnan(value[i])) keys[i * kPageTokens] = std::exchange(values[i], 0);
+  }
 }
 
 // A head's next token lies too far on for the hardware to fetch it.

@@ -1,6 +1,7 @@
 // Paged attention. A warp takes up to four queries of one KV head over a share of their sequence's
 // pages, and a second kernel joins the shares. The grid depends on the counts alone, so a
-// graph serves any length.
+// graph serves any length. Sums of products are explicit fmaf() calls, so that a query has the same
+// bits in any place of its bundle.
 
 #include <algorithm>
 #include <cfloat>
@@ -57,7 +58,7 @@ __device__ __forceinline__ void add_pack(uint4 pack, const float* factors, unsig
       const uint4 four = *reinterpret_cast<const uint4*>(factors + q * stride + first);
 #pragma unroll
       for (unsigned i = 0; i < 4; ++i) {
-        sums[q] += values[first + i] * float_of<WeightType::kF32>(four, i);
+        sums[q] = fmaf(values[first + i], float_of<WeightType::kF32>(four, i), sums[q]);
       }
     }
   }
@@ -80,7 +81,7 @@ __device__ __forceinline__ void add_scores(const AttentionJob& job, const std::b
       float sums[kQueries] = {};
       add_pack<kType>(key, factors, job.padded_width, sums);
 #pragma unroll
-      for (unsigned q = 0; q < kQueries; ++q) scores[q] += sums[q] * scale;
+      for (unsigned q = 0; q < kQueries; ++q) scores[q] = fmaf(sums[q], scale, scores[q]);
     }
   }
 }
@@ -126,7 +127,7 @@ __device__ __forceinline__ void add_page(const AttentionJob& job, const std::byt
     const float decay = expf(bundle.highest[q] - highest);
     const float weight = expf(score - highest);
     bundle.highest[q] = highest;
-    bundle.totals[q] = bundle.totals[q] * decay + weight;
+    bundle.totals[q] = fmaf(bundle.totals[q], decay, weight);
     // Where the query does not see, the scale may be a NaN that another sequence left.
     weights[q * kPageTokens + lane] =
         kCodes && distance < job.window ? weight * value_scale : weight;

@@ -105,8 +105,10 @@ __global__ void __launch_bounds__(kBlock) store_halves_kernel(const CacheJob job
 #pragma unroll
   for (unsigned k = 0; k < 2; ++k) {
     const unsigned i = turned.components[k];
-    slot.key(i) = cached_half(turned.values[k]);
-    slot.value(job, i) = cached_half(job.op.values[vector.offset + i]);
+    const float value = job.op.values[vector.offset + i];
+    const bool is_number = fabsf(value) >= 0;
+    slot.key(i) = cached_half(is_number ? turned.values[k] : value);
+    slot.value(job, i) = cached_half(is_number ? value : 0);
   }
 }
 

@@ -197,7 +197,7 @@ TEST_P(Operations, AttendsWithinEachSequenceOverScatteredPages) {
   }
 }
 
-TEST_P(Operations, ANanInTheCacheReachesItsOwnTokenAndNoOtherSequence) {
+TEST_P(Operations, ANanInTheCacheReachesItsOwnTokenAndNoEarlierOneOrOtherSequence) {
   const std::vector<uint32_t> pages = {1, 0};
   for (const KvType type : {KvType::kF16, KvType::kQ8}) {
     const AttentionKind kind{.shape = {2, 1, 36}, .pairs = RopePairs::kHalves, .type = type};
@@ -225,6 +225,14 @@ TEST_P(Operations, ANanInTheCacheReachesItsOwnTokenAndNoOtherSequence) {
       for (const float value : run(spoiled)) EXPECT_TRUE(std::isfinite(value));
     }
     EXPECT_TRUE(agrees(run(next), next.expected));
+
+    AttentionBatch drafted;
+    drafted.add(inputs, 37, 39, 0);
+    for (auto* part : {&drafted.keys, &drafted.values})
+      std::fill(part->begin() + kind.shape.kv_width(), part->end(), NAN);
+    std::vector<float> first = run(drafted);
+    first.resize(kind.shape.query_width());
+    EXPECT_TRUE(agrees(first, next.expected));
   }
 }
 
