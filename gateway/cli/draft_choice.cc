@@ -4,6 +4,7 @@
 
 #include "common/base/ascii.h"
 #include "common/base/log.h"
+#include "common/model/damage.h"
 #include "gateway/cli/commands.h"
 
 namespace hearth {
@@ -14,6 +15,7 @@ size_t count_named(const DraftArguments& arguments, std::string_view name) {
 }
 
 void set_second_model(DraftOptions& draft, ModelSource source, Model model) {
+  check_downloads(model);
   draft.kind = model.mtp ? DraftKind::kMtp : DraftKind::kModel;
   draft.source = std::move(source);
   draft.model = std::make_shared<const Model>(std::move(model));

@@ -43,8 +43,8 @@ void set_limits(Plan& plan, size_t context, uint64_t room) {
                      pages_for(std::max(2 * context, limits.sequences * kContextStep)));
   if (options.kv_tokens) limits.kv_tokens = std::max(*options.kv_tokens, context);
   plan.state_format = {options.kv_type, prefers_rings(plan)};
-  const auto [per_page, per_slot] = state_size(model, plan.state_format);
-  limits.has_state = plan.checkpoint_bytes() > 0;
+  const auto [per_page, per_slot] = plan.state_with_drafter();
+  limits.has_state = per_slot > 0;
   if (options.kv_tokens == 0U) {
     const size_t pages =
         (room - std::min(room, limits.sequences * per_slot)) / std::max<size_t>(per_page, 1);
@@ -106,7 +106,8 @@ void choose_limits(Plan& plan, Hardware& hardware, std::optional<size_t> budget)
   const PlanOptions& options = plan.options.plan;
   // By default, the KV cache takes one context, or up to half of what the weights leave.
   const uint64_t memory = hardware.card ? *budget : memory_limits().available;
-  const uint64_t room = (memory - std::min(memory, plan.model.loaded_bytes())) / 2;
+  const uint64_t room =
+      (memory - std::min(memory, plan.model.loaded_bytes() + second_model_weights(plan))) / 2;
   ContextRange range{options.context_for(plan.model), options.context_for(plan.model)};
   if (options.context == 0) {
     range.least = std::clamp(round_up(options.wanted_context, kContextStep),
@@ -132,7 +133,7 @@ size_t count_checkpoints(const Plan& plan) {
   const uint64_t available = memory_limits().available;
   const uint64_t room =
       std::min(kMostBytes, (available - std::min<uint64_t>(available, plan.ram_bytes)) / 2);
-  const size_t each = plan.checkpoint_bytes();
+  const size_t each = plan.state_with_drafter().per_slot;
   const size_t count =
       plan.options.plan.checkpoints.value_or(std::clamp<size_t>(room / each, 1, 64));
   if (count * each > memory_limits().total) {

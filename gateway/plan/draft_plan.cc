@@ -54,6 +54,14 @@ size_t draft_length(const Plan& plan) {
   return plan.draft.max_tokens.value_or(std::max<size_t>(plan.draft.min_tokens, holds ? 7 : 15));
 }
 
+size_t second_model_weights(const Plan& plan) {
+  const Model* model = plan.draft.model.get();
+  if (model == nullptr) return 0;
+  return model->loaded_bytes() -
+         (model->shares_output() ? model->output_head().loaded_bytes() : 0) -
+         (model->mtp && model->mtp->shares_embedding ? model->embedding.loaded_bytes() : 0);
+}
+
 size_t second_model_bytes(const Plan& plan, const Hardware& hardware, bool head_on_gpu) {
   const Model* model = plan.draft.model.get();
   if (model == nullptr) return 0;
@@ -76,8 +84,7 @@ bool settle_drafter(Plan& plan, Hardware& hardware, std::optional<size_t> budget
   if (draft.kind == DraftKind::kMtp) {
     if (has_room_for_head(plan, hardware, budget)) return false;
     log::info("the MTP head would take too much of the memory; --draft mtp uses it anyway");
-    draft.kind = DraftKind::kNone;
-    draft.model = nullptr;
+    draft.drop_model();
     return true;
   }
   if (!hot_drafts_pay(plan, hardware, budget)) return false;

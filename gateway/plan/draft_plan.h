@@ -9,7 +9,10 @@ namespace hearth {
 // Before the limits: the most tokens of one draft, or 0 with no drafter.
 size_t draft_length(const Plan& plan);
 
-// Of a second model, or 0. An MTP head's output norm lies with the model's head.
+// Before the limits too: of the weights that a second model does not share, or 0.
+size_t second_model_weights(const Plan& plan);
+
+// All that it takes. An MTP head's output norm lies with the model's head.
 size_t second_model_bytes(const Plan& plan, const Hardware& hardware, bool head_on_gpu = true);
 
 // What a card's budget leaves for the model itself.

@@ -54,6 +54,10 @@ struct DraftOptions {
   size_t min_tokens = 0;
 
   bool any() const { return ngrams || kind != DraftKind::kNone; }
+  void drop_model() {
+    kind = DraftKind::kNone;
+    model = nullptr;
+  }
   // As --draft and the JSON name them.
   std::vector<std::string_view> names() const;
 };

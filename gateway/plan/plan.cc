@@ -1,5 +1,7 @@
 #include "gateway/plan/plan.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <memory>
 
@@ -250,9 +252,11 @@ SplitPlanner Plan::split_planner(const Hardware& hardware) const {
           options.plan.hot_order ? options.plan.hot_order == HotOrder::kMagnitude : drafts_on_card};
 }
 
-size_t Plan::checkpoint_bytes() const {
-  return state_size(model, state_format).per_slot +
-         (draft.model ? state_size(*draft.model, {state_format.kv_type}).per_slot : 0);
+StateSize Plan::state_with_drafter() const {
+  const StateSize own = state_size(model, state_format);
+  const StateSize second =
+      draft.model ? state_size(*draft.model, {state_format.kv_type}) : StateSize();
+  return {own.per_page + second.per_page, own.per_slot + second.per_slot};
 }
 
 size_t Plan::state_bytes() const {
@@ -310,7 +314,6 @@ Plan make_plan(LoadOptions options, Model model, const Hardware& hardware) {
   const MemoryLimits memory = memory_limits();
   check_fits_in_ram(plan, memory);
   check_downloads(plan.model);
-  if (plan.draft.model) check_downloads(*plan.draft.model);
   plan.drop_file_cache =
       memory.available + plan.split.gpu_weight_bytes < 2 * plan.model.loaded_bytes();
   const std::vector<double>& given = plan.options.plan.cpu_shares;

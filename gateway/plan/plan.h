@@ -90,8 +90,8 @@ struct Plan {
   // Of the KV cache and the state slots, wherever they are.
   size_t state_bytes() const;
 
-  // Of one checkpoint, with a second model's part.
-  size_t checkpoint_bytes() const;
+  // A second model uses the same pages, slots and checkpoints.
+  StateSize state_with_drafter() const;
 
   // One line on what runs where.
   std::string summary() const;
