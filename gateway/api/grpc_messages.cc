@@ -171,6 +171,8 @@ void write_stats(const ServiceStats& stats, v1::Stats& message) {
   message.set_hot_share(stats.hot_share());
   message.set_gpu_load_share(stats.engine.decode.gpu_load_share());
   message.set_expert_uploads_per_token(stats.engine.decode.expert_uploads_per_token());
+  message.set_drafted_tokens(stats.engine.decode.drafted_tokens);
+  message.set_accepted_tokens(stats.engine.decode.accepted_tokens);
   write_engine_stats(stats.engine, message);
   write_endings(stats.endings, message);
 }

@@ -40,7 +40,8 @@ void NgramIndex::add(std::span<const int32_t> text) {
       hash = (std::rotl(hash, 29) + token + 1) * 0x9E3779B97F4A7C15U;
     }
     uint32_t& entry = table_[hash >> 40 & (table_.size() - 1)];
-    const size_t length = common_suffix(text, entry);
+    // A shorter run may have just taken the same entry.
+    const size_t length = entry < text.size() ? common_suffix(text, entry) : 0;
     if (length > best.length) best = {length, entry};
     entry = text.size();
   }

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "common/base/arithmetic.h"
-#include "common/base/clock.h"
 
 namespace hearth {
 namespace {
@@ -20,6 +19,11 @@ constexpr GuessClasses kByMatch = {
 constexpr GuessClasses kByConfidence = {
     {{0, 0.25}, {0.25, 0.45}, {0.4, 0.6}, {0.6, 0.75}, {0.8, 0.88}, {0.93, 0.95}, {0.985, 0.98}}};
 constexpr double kSourcePrior = 0.8;
+
+// In steps without drafts. A source that never pays loses only the allowance of each step.
+constexpr double kFirstCredit = 3, kMaxCredit = 12, kAllowance = 0.015;
+// One step that was held up must not stop drafts for long.
+constexpr double kMaxLoss = 1.5;
 
 size_t class_of(const GuessClasses& classes, double evidence) {
   return std::ranges::upper_bound(classes.begin() + 1, classes.end(), evidence, {},
@@ -41,25 +45,45 @@ Speculator::Record Speculator::Record::weakened() const {
 }
 
 Speculator::Speculator(const EngineLimits& limits, Options options,
-                       std::unique_ptr<DraftSource> source)
+                       std::unique_ptr<DraftSource> source, std::function<double()> clock)
     : limits_(limits),
       options_(options),
       source_(std::move(source)),
+      clock_(std::move(clock)),
       costs_(limits.logit_rows),
-      states_(limits.sequences) {}
+      states_(limits.sequences),
+      credit_(kFirstCredit) {}
 
 void Speculator::propose(Step& step, std::span<Draft> drafts, size_t spare_rows, Run run) {
   chances_.resize(drafts.size());
   std::ranges::for_each(chances_, &Chances::clear);
   spare_rows_ = spare_rows;
   rounds_ = 0;
+  round_seconds_ = 0;
+  for (size_t i = 0; i < drafts.size(); ++i)
+    score_guesses(states_[step.slices[i].slot], drafts[i].text);
   // Drafts must beat a step without them, so that is timed first.
   if (!costs_.knows(drafts.size()) && options_.min_tokens == 0) return;
   for (size_t i = 0; options_.ngrams && i < drafts.size(); ++i)
     look_up(states_[step.slices[i].slot], drafts[i], chances_[i]);
-  if (source_ != nullptr) run_rounds(step, drafts, run);
+  if (source_ != nullptr && (credit_ > 0 || options_.min_tokens > 0)) run_rounds(step, drafts, run);
   const Choice choice = choose(chances_, rounds_);
   for (size_t i = 0; i < drafts.size(); ++i) drafts[i].tokens.resize(choice.lengths[i]);
+}
+
+// The text judges them up to the first wrong one, and one beyond those that a step checked.
+void Speculator::score_guesses(SlotState& state, std::span<const int32_t> text) {
+  for (Record* record : {&state.record, &record_}) {
+    if (state.guesses.empty()) record->of_source.fade();
+    for (size_t k = 0; k < state.guesses.size() && state.guessed_at + k < text.size(); ++k) {
+      const bool right = state.guesses[k].token == text[state.guessed_at + k];
+      record->by_confidence[state.guesses[k].confidence].record(right);
+      record->of_source.record(right);
+      if (!right) break;
+    }
+  }
+  state.guesses.clear();
+  state.guessed_at = text.size();
 }
 
 void Speculator::look_up(SlotState& state, Draft& draft, Chances& chances) {
@@ -121,7 +145,7 @@ void Speculator::run_rounds(Step& step, std::span<Draft> drafts, Run run) {
       drafts[i].tokens.resize(rounds_);
       chances_[i].resize(rounds_);
     }
-    const Stopwatch watch;
+    const double start = clock_();
     const std::span<const float> logits = source_->run_round(step, drafts, wanted, run);
     const size_t width = logits.size() / wanted.size();
     for (size_t row = 0; row < wanted.size(); ++row) {
@@ -129,7 +153,9 @@ void Speculator::run_rounds(Step& step, std::span<Draft> drafts, Run run) {
       add_guess(logits.subspan(row * width, std::min(width, limits_.vocabulary)),
                 states_[step.slices[i].slot], drafts[i], chances_[i]);
     }
-    if (costs_.knows(drafts.size())) costs_.record_round(watch.seconds());
+    const double seconds = clock_() - start;
+    if (costs_.knows(drafts.size())) costs_.record_round(seconds);
+    round_seconds_ += seconds;
     ++rounds_;
     std::erase_if(wanted, [&](size_t i) { return drafts[i].room == rounds_; });
   }
@@ -150,7 +176,7 @@ void Speculator::add_guess(std::span<const float> logits, SlotState& state, Draf
   }
   const size_t kind = total >= 1 ? class_of(kByConfidence, 1 / total) : 0;
   draft.tokens.push_back(static_cast<int32_t>(best));
-  state.confidences.push_back(kind);
+  state.guesses.push_back({draft.tokens.back(), kind});
   append_chance(chances, state.record.by_confidence[kind].chance(kByConfidence[kind].prior));
 }
 
@@ -170,6 +196,9 @@ Speculator::Choice Speculator::choose(std::span<const Chances> chances, size_t r
   candidates.resize(std::min(candidates.size(), spare_rows_));
 
   const size_t base = chances.size();
+  // A short draft finds out what tokens cost, so that little is lost if they are dear.
+  if (options_.min_tokens == 0 && !costs_.knows_more_than(base))
+    candidates.resize(std::min(candidates.size(), base));
   const bool timed = costs_.knows(base);
   const double drafting = static_cast<double>(rounds) * costs_.round();
   Choice choice{std::vector<size_t>(base)};
@@ -186,29 +215,30 @@ Speculator::Choice Speculator::choose(std::span<const Chances> chances, size_t r
   return choice;
 }
 
+void Speculator::settle(std::span<const Draft> drafts, double seconds) {
+  double gain = 0;
+  if (rounds_ > 0 && costs_.knows(drafts.size())) {
+    for (const Draft& draft : drafts) gain += static_cast<double>(draft.accepted + 1);
+    gain = gain / static_cast<double>(drafts.size()) -
+           (round_seconds_ + seconds) / costs_.seconds(drafts.size());
+  }
+  credit_ = std::clamp(credit_ + std::max(gain, -kMaxLoss) + kAllowance, -kMaxLoss, kMaxCredit);
+}
+
 void Speculator::follow(const Step& step, std::span<const Draft> drafts,
-                        std::span<const float> hidden, double seconds, Run run) {
-  if (step.kind == StepKind::kDecode) costs_.record_step(step.tokens(), seconds);
+                        std::span<const float> hidden, std::optional<double> seconds, Run run) {
+  if (step.kind == StepKind::kDecode && seconds) {
+    settle(drafts, *seconds);
+    costs_.record_step(step.tokens(), *seconds);
+  }
   for (size_t i = 0; i < drafts.size(); ++i) {
     const Draft& draft = drafts[i];
     SlotState& state = states_[step.slices[i].slot];
-    if (draft.starts) {
-      if (options_.ngrams) state.index.reset(limits_.context);
-      state.scored = draft.text.size();
-      state.record = record_.weakened();
-      state.confidences.clear();
-    }
-    // The step has judged the tokens up to the first wrong one.
-    const size_t judged =
-        std::min({draft.accepted + 1, draft.tokens.size(), state.confidences.size()});
-    for (Record* record : {&state.record, &record_}) {
-      if (state.confidences.empty()) record->of_source.fade();
-      for (size_t k = 0; k < judged; ++k) {
-        record->by_confidence[state.confidences[k]].record(k < draft.accepted);
-        record->of_source.record(k < draft.accepted);
-      }
-    }
-    state.confidences.clear();
+    if (!draft.starts) continue;
+    if (options_.ngrams) state.index.reset(limits_.context);
+    state.scored = draft.text.size();
+    state.record = record_.weakened();
+    state.guesses.clear();
   }
   if (source_ != nullptr) source_->follow(step, drafts, hidden, run);
 }

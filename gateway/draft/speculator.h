@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 
+#include "common/base/clock.h"
 #include "gateway/draft/acceptance.h"
 #include "gateway/draft/draft_source.h"
 #include "gateway/draft/ngram_index.h"
@@ -22,12 +24,14 @@ class Speculator final : public Drafter {
     size_t min_tokens = 0;  // Of each draft that can have so many, even if they do not pay.
   };
 
-  // `source` may be null.
-  Speculator(const EngineLimits& limits, Options options, std::unique_ptr<DraftSource> source);
+  // `source` may be null. `clock` gives seconds, to time it by.
+  Speculator(
+      const EngineLimits& limits, Options options, std::unique_ptr<DraftSource> source,
+      std::function<double()> clock = [watch = Stopwatch()] { return watch.seconds(); });
 
   void propose(Step& step, std::span<Draft> drafts, size_t spare_rows, Run run) override;
   void follow(const Step& step, std::span<const Draft> drafts, std::span<const float> hidden,
-              double seconds, Run run) override;
+              std::optional<double> seconds, Run run) override;
 
  private:
   static constexpr size_t kClasses = 7;
@@ -40,11 +44,17 @@ class Speculator final : public Drafter {
     Record weakened() const;
   };
 
+  struct Guess {
+    int32_t token;
+    size_t confidence;  // A class.
+  };
+
   struct SlotState {
     NgramIndex index;
     size_t scored = 0;  // The n-grams' guesses for the tokens before this have been recorded.
     Record record;
-    std::vector<size_t> confidences;  // The class of each token that the source has just drafted.
+    std::vector<Guess> guesses;  // The source's latest, for the tokens from `guessed_at` on.
+    size_t guessed_at = 0;
   };
 
   // For each token of a draft, the chance that it and all before it are accepted.
@@ -55,6 +65,8 @@ class Speculator final : public Drafter {
     double rate = 0;  // Expected tokens for a cost of 1.
   };
 
+  void score_guesses(SlotState& state, std::span<const int32_t> text);
+  void settle(std::span<const Draft> drafts, double seconds);
   void look_up(SlotState& state, Draft& draft, Chances& chances);
   void run_rounds(Step& step, std::span<Draft> drafts, Run run);
   bool prefers_source(const SlotState& state, const Draft& draft, const Chances& looked_up) const;
@@ -67,14 +79,18 @@ class Speculator final : public Drafter {
   EngineLimits limits_;
   Options options_;
   std::unique_ptr<DraftSource> source_;
+  std::function<double()> clock_;
   StepCosts costs_;
   Record record_;  // Of all sequences.
   std::vector<SlotState> states_;
+  // The steps' worth of time that the source may lose. It rests while there is none.
+  double credit_;
 
   // These are of the step being drafted for.
   std::vector<Chances> chances_;
   size_t spare_rows_ = 0;
   size_t rounds_ = 0;
+  double round_seconds_ = 0;
 };
 
 }  // namespace hearth

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace hearth {
@@ -19,8 +21,13 @@ class StepCosts {
   void record_round(double seconds) { rounds_.add(seconds / pace_); }
 
   bool knows(size_t tokens) const { return steps_[tokens].known(); }
+  bool knows_more_than(size_t tokens) const {
+    return std::ranges::any_of(std::span(steps_).subspan(tokens + 1), &Samples::known);
+  }
   // `base` is a size that it knows, and at most `tokens`.
   double step(size_t tokens, size_t base) const;
+  // Of a size that it knows, at the present pace.
+  double seconds(size_t tokens) const { return steps_[tokens].typical() * pace_; }
   double round() const { return rounds_.known() ? rounds_.typical() : 0; }
 
  private:

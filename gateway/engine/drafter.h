@@ -28,9 +28,10 @@ class Drafter {
   // `spare_rows` tokens. If it replays a slice's tokens itself, it takes them off the slice.
   virtual void propose(Step& step, std::span<Draft> drafts, size_t spare_rows, Run run) = 0;
 
-  // After every step. `hidden` is its result's, and `seconds` what the workers took.
+  // After every step. `hidden` is its result's, and `seconds` what the workers took, if that is
+  // typical.
   virtual void follow(const Step& step, std::span<const Draft> drafts,
-                      std::span<const float> hidden, double seconds, Run run) = 0;
+                      std::span<const float> hidden, std::optional<double> seconds, Run run) = 0;
 };
 
 }  // namespace hearth

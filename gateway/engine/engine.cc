@@ -103,7 +103,7 @@ void Engine::run_step() {
   }
   const Stopwatch workers_watch;
   const StepResult result = run(step_);
-  const double seconds = workers_watch.seconds();
+  const auto seconds = result.is_typical ? std::optional(workers_watch.seconds()) : std::nullopt;
   const ExpertCounts experts = runner_->conclude(step_, scheduler_.decode(result.logits));
   if (drafter != nullptr) drafter->follow(step_, scheduler_.drafts(), result.hidden, seconds, run);
 

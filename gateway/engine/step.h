@@ -43,6 +43,11 @@ struct Step {
     for (const Slice& slice : slices) count += slice.tokens.size();
     return count;
   }
+  size_t tentative_tokens() const {
+    size_t count = 0;
+    for (const Slice& slice : slices) count += slice.tentative;
+    return count;
+  }
 };
 
 // What one worker did in some steps. The rest of their time, it had no commands.
@@ -92,7 +97,8 @@ struct StepResult {
   uint64_t ffn_bytes_read = 0;          // On both sides, predictors included.
   std::span<const float> observed;      // If asked for, the FFNs' inputs: [layers][tokens][width].
   std::span<const WorkerWork> workers;  // The GPU worker, then each CPU worker.
-  ExpertCounts experts;                 // Of the tokens that are not tentative.
+  ExpertCounts experts;    // Those of a step with tentative tokens wait for conclude().
+  bool is_typical = true;  // In its time, for a step of that size.
   // With an MTP head: [tokens][width], after the output norm. Valid until the next step.
   std::span<const float> hidden;
 };
@@ -105,7 +111,7 @@ class StepRunner {
   virtual StepResult run(const Step& step) = 0;
 
   // The caller has sampled from the latest step, and accepted so many of each slice's tentative
-  // tokens. Returns what they add to StepResult::experts.
+  // tokens. Returns what that adds to StepResult::experts.
   virtual ExpertCounts conclude(const Step& /*step*/, std::span<const size_t> /*accepted*/) {
     return {};
   }

@@ -96,7 +96,7 @@ void ExpertTraffic::note_gpu_done() {
                                        : std::min(allowance_ + 1, under_way_.size());
 }
 
-ExpertCounts ExpertTraffic::count_picks(const Step& step, FunctionRef<TokenRange(size_t)> counted) {
+ExpertCounts ExpertTraffic::count_picks(const Step& step, std::span<const size_t> accepted) {
   const size_t picks = layout_.shape.picks;
   const size_t each_layer = step.tokens() * picks;
   ExpertCounts counts;
@@ -104,12 +104,14 @@ ExpertCounts ExpertTraffic::count_picks(const Step& step, FunctionRef<TokenRange
   size_t longest = 0;
   picks_.clear();
   for (size_t i = 0, start = 0; i < step.slices.size(); start += step.slices[i++].tokens.size()) {
-    const auto [first, count] = counted(i);
+    const Slice& slice = step.slices[i];
+    const size_t count =
+        slice.tokens.size() - slice.tentative + (accepted.empty() ? 0 : accepted[i]);
     tokens += count;
     longest = std::max(longest, count);
     for (const ExpertLayer& layer : layers_) {
       for (const uint32_t number :
-           gpu_.routes.subspan(layer.index * each_layer + (start + first) * picks, count * picks)) {
+           gpu_.routes.subspan(layer.index * each_layer + start * picks, count * picks)) {
         if (number >= layout_.shape.experts)
           fail(ErrorCode::kInternal, "a route names expert {}", number);
         picks_.push_back(layer.index * layout_.shape.experts + number);
@@ -118,23 +120,19 @@ ExpertCounts ExpertTraffic::count_picks(const Step& step, FunctionRef<TokenRange
     }
   }
   counts.picks = picks_.size();
-  if (tokens > 0 && plan_.experts.keeps_usage) usage_.add(picks_, tokens);
-  if (tokens > 0 && plan_.experts.adaptive()) cache_.count(picks_, tokens, longest);
+  if (plan_.experts.keeps_usage) usage_.add(picks_, tokens);
+  if (plan_.experts.adaptive()) cache_.count(picks_, tokens, longest);
   return counts;
 }
 
 ExpertCounts ExpertTraffic::end_step(const Step& step) {
-  ExpertCounts counts = count_picks(step, [&](size_t i) {
-    return TokenRange{0, step.slices[i].tokens.size() - step.slices[i].tentative};
-  });
+  ExpertCounts counts = step.tentative_tokens() > 0 ? ExpertCounts() : count_picks(step, {});
   counts.uploads = plan_.streams(step.kind, step.tokens()) ? count_streamed() : lendings_.size();
   return counts;
 }
 
 ExpertCounts ExpertTraffic::accept(const Step& step, std::span<const size_t> accepted) {
-  return count_picks(step, [&](size_t i) {
-    return TokenRange{step.slices[i].tokens.size() - step.slices[i].tentative, accepted[i]};
-  });
+  return step.tentative_tokens() > 0 ? count_picks(step, accepted) : ExpertCounts();
 }
 
 }  // namespace hearth

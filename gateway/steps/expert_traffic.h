@@ -3,7 +3,6 @@
 #include <optional>
 #include <vector>
 
-#include "common/base/function_ref.h"
 #include "common/link/layout.h"
 #include "gateway/engine/step.h"
 #include "gateway/plan/plan.h"
@@ -29,9 +28,9 @@ class ExpertTraffic {
   std::span<const Lending> begin_step(const Step& step);
   // When the GPU worker has ended the step, and perhaps the CPU workers have not.
   void note_gpu_done();
-  // Once every worker is done. It leaves out the tentative tokens,
+  // Once every worker is done. If the step has tentative tokens, it counts no picks.
   ExpertCounts end_step(const Step& step);
-  // of which this then counts the first few of each slice.
+  // This then counts all but those of the rejected ones.
   ExpertCounts accept(const Step& step, std::span<const size_t> accepted);
 
   ExpertPlace place(size_t layer, size_t expert) const {
@@ -40,12 +39,8 @@ class ExpertTraffic {
   void save_usage() { usage_.save(); }
 
  private:
-  struct TokenRange {
-    size_t first, count;
-  };
-
-  // `counted` gives some of a slice's tokens, by the slice's index.
-  ExpertCounts count_picks(const Step& step, FunctionRef<TokenRange(size_t)> counted);
+  // `accepted` may be empty.
+  ExpertCounts count_picks(const Step& step, std::span<const size_t> accepted);
   void land_swaps();
   void vacate_borrowed_slots();
   size_t count_streamed() const;

@@ -20,6 +20,10 @@ bool WorkMeter::wants_timing(const Step& step) const {
   return size != sizes_.end() && size->second.steps % kTimedEvery == 1;
 }
 
+bool WorkMeter::is_typical(const Step& step) const {
+  return !uses_graphs_ || (sizes_.contains(step.tokens()) && !wants_timing(step));
+}
+
 uint64_t WorkMeter::gpu_busy_ns(const StepRecord& record) {
   const std::span<const WorkResult> results = record.gpu_results;
   uint64_t busy_ns = record.gpu_total.nanoseconds;

@@ -19,6 +19,8 @@ class WorkMeter {
   explicit WorkMeter(bool uses_graphs) : uses_graphs_(uses_graphs) {}
 
   bool wants_timing(const Step& step) const;
+  // False for a decode step that will record its graph, or run without it.
+  bool is_typical(const Step& step) const;
 
   // The GPU worker, then each CPU worker. Valid until the next call.
   std::span<const WorkerWork> read(const StepRecord& record);

@@ -156,6 +156,7 @@ StepResult WorkerGroup::run(const Step& step) {
   record_.started_ns = monotonic_ns();
   const bool traced = instruments_.tracer->wanted();
   StepWriter& writer = loaded_->writer;
+  const bool is_typical = traced || loaded_->meter.is_typical(step);
   writer.write(step, traced || loaded_->meter.wants_timing(step));
   // A drafter's picks move no expert.
   ExpertTraffic* experts = step.kind != StepKind::kDraft ? writer.experts() : nullptr;
@@ -166,6 +167,7 @@ StepResult WorkerGroup::run(const Step& step) {
   writer.read_record(record_);
   StepResult result = writer.read_result();
   record_.experts = result.experts = experts != nullptr ? experts->end_step(step) : ExpertCounts();
+  result.is_typical = is_typical;
   result.workers = loaded_->meter.read(record_);
   sampling_since_ns_.reset();
   if (traced) {
@@ -177,11 +179,9 @@ StepResult WorkerGroup::run(const Step& step) {
 
 ExpertCounts WorkerGroup::conclude(const Step& step, std::span<const size_t> accepted) {
   if (sampling_since_ns_) {
-    size_t drafted = 0;
-    for (const Slice& slice : step.slices) drafted += slice.tentative;
-    instruments_.tracer->add(trace_names_,
-                             trace_sampling(*sampling_since_ns_, monotonic_ns(), drafted,
-                                            std::reduce(accepted.begin(), accepted.end())));
+    instruments_.tracer->add(
+        trace_names_, trace_sampling(*sampling_since_ns_, monotonic_ns(), step.tentative_tokens(),
+                                     std::reduce(accepted.begin(), accepted.end())));
   }
   ExpertTraffic* experts = loaded_->writer.experts();
   return experts != nullptr ? experts->accept(step, accepted) : ExpertCounts();
@@ -237,16 +237,24 @@ void WorkerGroup::supervise(FunctionRef<bool()> done, FunctionRef<Worker&()> cul
 
 std::unique_ptr<WorkerGroup> start_workers(LoadOptions options, const Model& model,
                                            const std::stop_token& stop) {
-  for (;; options.plan.device = DeviceKind::kHost, options.plan.vram_budget.reset()) {
+  for (;;) {
     auto workers = std::make_unique<WorkerGroup>(options.launch, options.instruments, stop);
     Plan plan = make_plan(options, model, workers->survey(options.plan, &model));
     const bool may_retreat = plan.uses_cuda() && options.plan.device == DeviceKind::kAuto;
+    const bool may_drop_head = plan.draft.automatic && plan.draft.model != nullptr;
     try {
       workers->load(std::move(plan));
       return workers;
     } catch (const Error& error) {
+      if (may_drop_head && error.code() == ErrorCode::kBadInput) {
+        log::warn("{}; trying without the MTP head", error.what());
+        options.draft.drop_model();
+        continue;
+      }
       if (!may_retreat || error.code() != ErrorCode::kExhausted) throw;
       log::warn("{}; computing on the CPU", error.what());
+      options.plan.device = DeviceKind::kHost;
+      options.plan.vram_budget.reset();
     }
   }
 }

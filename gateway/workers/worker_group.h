@@ -72,7 +72,7 @@ class WorkerGroup final : public StepRunner {
 };
 
 // Starts workers, plans for their hardware, and loads. Under `auto`, a GPU that runs out of memory
-// on the way is given up for `host`.
+// on the way is given up for `host`, and a damaged MTP head that nobody asked for is left out.
 std::unique_ptr<WorkerGroup> start_workers(LoadOptions options, const Model& model,
                                            const std::stop_token& stop);
 

@@ -4,4 +4,6 @@ hearth_test(gateway_test
   PRIVATE hearth_service hearth_test_support hearth_tools)
 
 # Apart, so that ThreadSanitizer needs to build little.
-hearth_test(engine_test SOURCES engine_test.cc scheduler_test.cc stats_test.cc PRIVATE hearth_stats)
+hearth_test(engine_test
+  SOURCES draft_test.cc engine_test.cc scheduler_test.cc stats_test.cc
+  PRIVATE hearth_draft hearth_stats)

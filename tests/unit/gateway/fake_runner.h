@@ -38,11 +38,14 @@ inline Request greedy(Tokens prompt, std::optional<size_t> max_tokens) {
 }
 
 // A model whose next token depends on all that it finds in the sequence's pages. With has_state,
-// its slot must also hold what those amount to.
+// its slot must also hold what those amount to. It can also be a second model that drafts.
 class FakeRunner final : public StepRunner {
  public:
-  explicit FakeRunner(const EngineLimits& limits = kLimits)
+  // As a second model, it takes the tokens from `sparse_from` on to be an answer's.
+  explicit FakeRunner(const EngineLimits& limits = kLimits, size_t sparse_from = SIZE_MAX)
       : limits_(limits),
+        sparse_from_(sparse_from),
+        held_(limits.sequences),
         cache_(limits.kv_pages() * kPageTokens),
         slots_(limits.sequences),
         checkpoints_(limits.checkpoints) {}
@@ -53,7 +56,8 @@ class FakeRunner final : public StepRunner {
     size_t pages = 0;
     for (const Slice& slice : step.slices) {
       for (size_t i = 0; i < slice.tokens.size(); ++i) {
-        slot(slice, slice.first_position + i) = {slice.tokens[i], slice.sparse};
+        slot(slice, slice.first_position + i) = {
+            slice.tokens[i], slice.sparse || slice.first_position + i >= sparse_from_};
       }
       EXPECT_FALSE(slice.tokens.empty());
       tokens += slice.tokens.size();
@@ -88,12 +92,17 @@ class FakeRunner final : public StepRunner {
     if (first == kKillsWorker) fail(ErrorCode::kUnavailable, "the worker died");
     const size_t end = slice.first_position + slice.tokens.size();
     int32_t state = 1;
+    std::vector<int32_t>& held = held_.at(slice.slot);
+    const int32_t resumed =
+        slice.replayed > 0 ? held.at(slice.replayed - 1) : slots_.at(slice.slot);
+    EXPECT_LE(slice.tentative, limits_.draft_tokens);
+    held.clear();
     for (size_t i = 0; i < end; ++i) {
       if (limits_.has_state && i > 0 && i == slice.first_position) {
-        EXPECT_EQ(slots_.at(slice.slot), state);
+        EXPECT_EQ(resumed, state);
       }
-      slots_.at(slice.slot) = state =
-          next_state(state, slot(slice, i).first, slot(slice, i).second);
+      state = next_state(state, slot(slice, i).first, slot(slice, i).second);
+      (i + slice.tentative < end ? slots_.at(slice.slot) : held.emplace_back()) = state;
       if (i + slice.outputs < end) continue;
       logits_.resize(logits_.size() + limits_.vocabulary);
       logits_[logits_.size() - limits_.vocabulary + state % 97] = first == kGivesNan ? NAN : 1;
@@ -101,6 +110,8 @@ class FakeRunner final : public StepRunner {
   }
 
   EngineLimits limits_;
+  size_t sparse_from_;
+  std::vector<std::vector<int32_t>> held_;  // The state after each of a slot's tentative tokens.
   std::vector<std::pair<int32_t, bool>> cache_;
   std::vector<int32_t> slots_, checkpoints_;
   std::vector<float> logits_;

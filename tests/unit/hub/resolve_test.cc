@@ -54,6 +54,23 @@ class Resolve : public HubTest {
   }
 };
 
+TEST_F(Resolve, AnMtpHeadIsTheOneMostLikeTheModelAndIsFetchedOnce) {
+  publish_names({"m-Q4_K_M.gguf", "m-Q5_K_S.gguf", "mtp-m-Q4_K_M.gguf", "MTP/mtp-m-Q8_0.gguf",
+                 "MTP/mtp-m-longer-F16.gguf"});
+  const auto head_of = [&](const std::string& name, const HubOptions& how) {
+    return resolve_mtp_head(name, resolve_model(name, how), how).value_or("none");
+  };
+  HubOptions offline = options;
+  offline.offline = true;
+  const fs::path model = resolve("acme/tiny");
+  EXPECT_EQ(head_of("acme/tiny", offline), "none");
+  const fs::path head = model.parent_path() / "mtp-m-Q4_K_M.gguf";
+  EXPECT_EQ(head_of("acme/tiny", options), head);
+  EXPECT_EQ(head_of("acme/tiny", offline), head);
+  EXPECT_EQ(head_of(model.string(), offline), head);
+  EXPECT_EQ(names_in(model.parent_path()), (Names{"m-Q4_K_M.gguf", "mtp-m-Q4_K_M.gguf"}));
+}
+
 TEST_F(Resolve, PathsMakeNoRequest) {
   put(folder.path() / "blob", "x");
   EXPECT_EQ(resolve((folder.path() / "blob").string()), folder.path() / "blob");
