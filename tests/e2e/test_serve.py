@@ -130,7 +130,7 @@ def test_tokenize_and_detokenize(server):
 
 
 def test_model_info_and_stats(serve, model, model_file):
-    server = serve("--kv-tokens", 320, "--no-prefix-cache", context=100)
+    server = serve("--kv-tokens", 320, "--no-prefix-cache", "--draft", "off", context=100)
     info = server.stub.GetModelInfo(api.GetModelInfoRequest(), timeout=DEADLINE)
     config = model.config
     assert (info.name, info.architecture, info.device) == (str(model_file), "llama", "host")

@@ -1,5 +1,7 @@
 """convert_tiny.py LLAMA_CPP_SOURCE FOLDER...: has llama.cpp's converter write each FOLDER.gguf.
 
+After `--`, the arguments are the converter's own, and it keeps an MTP head.
+
 A process of its own, since the converter needs the version of `gguf` that lies beside it.
 """
 
@@ -15,6 +17,10 @@ def main(source, *folders):
     text_model.get_vocab_base_pre = lambda *_: "gpt-2"
     text_model._set_vocab_glm = text_model._set_vocab_gpt2  # Nor has that GLM's special tokens.
     importlib.import_module("conversion.gemma").Gemma4Model.set_vocab = text_model._set_vocab_gpt2
+    if folders[0] == "--":
+        sys.argv[1:] = [*folders[1:], "--outtype", "f32"]
+        converter.main()
+        return
     importlib.import_module("conversion.qwen")._QwenMtpMixin.no_mtp = True
     for folder in folders:
         sys.argv[1:] = [folder, "--outtype", "f32", "--outfile", f"{folder}.gguf"]

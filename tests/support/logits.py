@@ -67,7 +67,8 @@ def hearth_logits(path, steps, *, timeout=DEADLINE, **options):
     if on_cuda:
         allocated, planned = vram_in_log(done.stderr.decode(errors="replace"))
         assert allocated == planned
-    outputs = sum(piece["outputs"] for step in steps for piece in step)
+    pieces = [piece for step in steps for piece in step]
+    outputs = sum(p["outputs"] + (1 + len(p["guesses"]) if "guesses" in p else 0) for p in pieces)
     logits = np.frombuffer(done.stdout, "<f4").reshape(outputs, -1)
     assert np.isfinite(logits).all()
     return logits

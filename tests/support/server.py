@@ -142,6 +142,10 @@ def servers_in(sandbox, model_file):
         command = [*launcher, program("hearth"), "serve", path, "--hot-fraction", 0.3]
         command += ["-c", context, "--grpc", address or "127.0.0.1:0", *options]
         command += () if "--http" in options else ("--http", "127.0.0.1:0")
+        # Drafts would hurry an endless answer, and make counts of steps vary.
+        command += (
+            ("--draft", "off") if context == LONG_CONTEXT and "--draft" not in options else ()
+        )
         process = sandbox.start(*command, env=os.environ | sandbox.environment)
         address = address or process.wait_for_log(r"gRPC on (\S+)\n")[1]
         servers.append(Server(process, address, sandbox))

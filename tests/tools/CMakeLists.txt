@@ -1,5 +1,5 @@
 # It lands beside the workers, which is where a gateway looks for them.
-hearth_program(hearth-test-logits SOURCES logits.cc PRIVATE hearth_rpc hearth_workers)
+hearth_program(hearth-test-logits SOURCES logits.cc PRIVATE hearth_draft hearth_rpc hearth_workers)
 add_dependencies(hearth-test-logits hearth-cpu-worker hearth-gpu-worker)
 
 hearth_program(hearth-test-library-worker SOURCES library_worker.cc PRIVATE Hearth::cpu_worker)

@@ -7,11 +7,13 @@
 //   expert_cache, stream_from     as there too
 //   counts                        a file to get each step's [picks, hits, uploads], as JSON
 //   profile, quality              a profile's path, and by default `balanced` with one
+//   mtp                           the model's path or another, for an MTP head
 //
 // A step is a list of slices {"sequence": n, "tokens": [...], "outputs": k}: the sequence's next
 // tokens, of which the last k get logits. A step holds as many tokens as the plan allows, and 32
 // outputs. With "sparse": true, a slice selects neurons as decoding does. A step is run as decoding
-// if each of its tokens gets logits.
+// if each of its tokens gets logits. If its one slice has "guesses": [...], the MTP head first
+// gives a row for the slice's token and for each of those.
 
 #include <unistd.h>
 
@@ -19,6 +21,7 @@
 #include "common/base/log.h"
 #include "common/kernels/layout.h"
 #include "common/link/grpc_log.h"
+#include "gateway/draft/draft_source.h"
 #include "gateway/plan/profile_store.h"
 #include "gateway/workers/worker_group.h"
 
@@ -56,10 +59,14 @@ LoadOptions read_options(const Json& job) {
   return options;
 }
 
+void write_logits(std::span<const float> logits) {
+  write_all(STDOUT_FILENO, {reinterpret_cast<const char*>(logits.data()), logits.size_bytes()},
+            "the logits");
+}
+
 void run_job(const Json& job) {
   struct State {
-    std::vector<int32_t> latest;
-    size_t length = 0;
+    std::vector<int32_t> text;
     std::vector<uint32_t> pages;
   };
   LoadOptions options = read_options(job);
@@ -71,7 +78,15 @@ void run_job(const Json& job) {
     if (job.contains("profile")) request.file = job["profile"].get<std::string>();
     choose_profile(request, model, options.model, options.launch.thread_count());
   }
+  if (job.contains("mtp")) {
+    const ModelSource source{.path = job["mtp"].get<std::string>()};
+    options.draft = {.kind = DraftKind::kMtp,
+                     .source = source,
+                     .model = std::make_shared<Model>(open_mtp_head(source, model))};
+  }
   const auto workers = start_workers(options, model, {});
+  const auto run = [&](const Step& step) { return workers->run(step); };
+  const auto head = make_model_source({model.vocabulary, 16, model.width}, options.plan.sequences);
   std::vector<State> sequences(options.plan.sequences);
   uint32_t free_pages =
       workers->plan().link.kv_pages;  // Handed out backwards, so the order must be heeded.
@@ -80,20 +95,32 @@ void run_job(const Json& job) {
     Step step{.kind = StepKind::kDecode,
               .no_skip = job.value("no_skip", false),
               .choices = workers->plan().choices()};
+    std::vector<Draft> drafts;
     for (const Json& slice : slices) {
       State& state = sequences[slice.at("sequence").get<size_t>()];
-      state.latest = slice.at("tokens").get<std::vector<int32_t>>();
-      const size_t first = std::exchange(state.length, state.length + state.latest.size());
-      while (state.pages.size() * kPageTokens < state.length) state.pages.push_back(--free_pages);
-      step.slices.push_back({state.latest, first, state.pages, slice.at("outputs").get<size_t>(),
-                             slice.value("sparse", false), slice.at("sequence").get<uint32_t>()});
-      if (step.slices.back().outputs < state.latest.size()) step.kind = StepKind::kPrompt;
+      const size_t first = state.text.size();
+      for (const int32_t token : slice.at("tokens")) state.text.push_back(token);
+      while (state.pages.size() * kPageTokens <
+             state.text.size() + slice.value("guesses", Json()).size())
+        state.pages.push_back(--free_pages);
+      drafts.push_back({state.text, first + (slice.contains("guesses") ? 0 : 1), first == 0});
+      step.slices.push_back({std::span(state.text).subspan(first), first, state.pages,
+                             slice.at("outputs").get<size_t>(), slice.value("sparse", false),
+                             slice.at("sequence").get<uint32_t>()});
+      if (step.slices.back().outputs < state.text.size() - first) step.kind = StepKind::kPrompt;
     }
-    const StepResult result = workers->run(step);
+    if (slices[0].contains("guesses")) {
+      const std::vector<size_t> wanted = {0};
+      write_logits(head->run_round(step, drafts, wanted, run));
+      for (const int32_t guess : slices[0]["guesses"]) {
+        drafts[0].tokens.push_back(guess);
+        write_logits(head->run_round(step, drafts, wanted, run));
+      }
+    }
+    const StepResult result = run(step);
     counts.push_back({result.experts.picks, result.experts.hits, result.experts.uploads});
-    const std::span<const float> logits = result.logits;
-    write_all(STDOUT_FILENO, {reinterpret_cast<const char*>(logits.data()), logits.size_bytes()},
-              "the logits");
+    write_logits(result.logits);
+    if (job.contains("mtp")) head->follow(step, drafts, result.hidden, run);
   }
   if (job.contains("counts"))
     write_file_atomically(job["counts"].get<std::string>(), counts.dump());
