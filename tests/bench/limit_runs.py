@@ -73,7 +73,10 @@ def load(session: Session, clients: int, prompt: int, answer: int) -> Json:
     """On a fresh server, whose settings are the same for every load."""
     hearth, context = session.hearth, GROWTH * session.sizes.prompt + 2
     options = [session.files.default(), "-c", context, "--hot-fraction", 0.3, *hearth.on_host]
-    with serve(hearth.program, options, False) as server, ThreadPoolExecutor(clients) as pool:
+    with (
+        serve(hearth.program, [*options, "--draft", "off"], False) as server,
+        ThreadPoolExecutor(clients) as pool,
+    ):
 
         def ask(seed: int, question_tokens: int = prompt, answer_tokens: int = answer) -> None:
             tokens = random.Random(seed).choices(range(100, 400), k=question_tokens)

@@ -38,6 +38,7 @@ class Models:
     mixture: MixtureShape = MixtureShape(layers=24)  # noqa: RUF009 (it is frozen)
     real_mixture: str = "ibm-granite/granite-3.1-1b-a400m-instruct"
     recent: dict[str, RecentShape] = field(default_factory=RECENT.copy)
+    drafter: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def short_name(model: str) -> str:
@@ -93,6 +94,9 @@ class ModelFiles:
     def default(self) -> Path:
         return self.quantized(self.models.default, "Q8_0")
 
+    def drafter(self) -> Path:
+        return self.quantized(self.models.drafter, "Q8_0")
+
     def relu(self) -> Path:
         if self.models.relu:
             return Path(self.models.relu)
@@ -123,5 +127,6 @@ class ModelFiles:
             self.of_one_type(weights)
         for kind in TYPES:
             self.large(kind)
-        for model in (self.large(), self.default(), self.relu(), GELU):
+        self.drafter()
+        for model in (self.large(), self.large("Q8_0"), self.default(), self.relu(), GELU):
             self.profile(model)

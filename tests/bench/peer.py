@@ -14,7 +14,13 @@ from pathlib import Path
 from engines import BenchError, Json, Work, run, words
 from machine import cpu_flags
 
-PROGRAMS = ("llama-bench", "llama-batched-bench", "llama-quantize", "llama-perplexity")
+PROGRAMS = (
+    "llama-bench",
+    "llama-batched-bench",
+    "llama-quantize",
+    "llama-perplexity",
+    "llama-server",
+)
 
 # Flags in /proc/cpuinfo, and the ggml functions that tell whether a build uses them.
 VECTOR_FEATURES = {

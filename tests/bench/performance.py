@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import draft_runs
 import expert_runs
 import limit_runs
 import plot
@@ -49,6 +50,7 @@ EXPERIMENTS: dict[str, Callable[[Session], Json]] = {
     "serving": limit_runs.served,
     **expert_runs.EXPERIMENTS,
     **recent_runs.EXPERIMENTS,
+    **draft_runs.EXPERIMENTS,
     "memory": limit_runs.memory,  # It evicts the file that the others share.
     "divergence": quality_runs.divergence,
     "quality": quality_runs.quality,

@@ -45,7 +45,7 @@ MOST_GROWTH = 1 << 20  # In the second half. Over 5,000 requests, that is 210 by
 
 def start(arguments: argparse.Namespace, *options: object) -> AbstractContextManager[Server]:
     threads = ["-t", arguments.threads] if arguments.threads else []
-    engine = ["--hot-fraction", 0.3, "--device", arguments.device, *threads]
+    engine = ["--hot-fraction", 0.3, "--draft", "off", "--device", arguments.device, *threads]
     return serve(arguments.hearth, [*options, *engine], arguments.http)
 
 

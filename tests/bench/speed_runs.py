@@ -124,7 +124,9 @@ def long_context(session: Session) -> Json:
             return stack.enter_context(session.peer.resident(work, chosen, session.sizes.rounds))
 
         hearth = session.hearth
-        server = stack.enter_context(serve(hearth.program, [*options, *hearth.on_host], False))
+        server = stack.enter_context(
+            serve(hearth.program, [*options, "--draft", "off", *hearth.on_host], False)
+        )
         sides = {
             "peer": resident_peer(True),
             "hearth": from_cached_prompt(server, work),

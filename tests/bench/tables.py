@@ -3,6 +3,7 @@
 from collections import defaultdict
 from statistics import median
 
+import draft_runs
 import expert_runs
 import recent_runs
 import speed_tables
@@ -130,6 +131,7 @@ SECTIONS = {
     "against-llama-cpp": speed_tables.against_peer,
     "experts": expert_runs.section,
     "recent": recent_runs.section,
+    **draft_runs.SECTIONS,
     "speed-and-kl": speed_and_kl,
     "sparse-quality": sparse_quality,
     "sparse-speed": speed_tables.sparse_speed,
