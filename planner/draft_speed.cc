@@ -41,9 +41,9 @@ double second_model_seconds(const Model& model, const StepLimits& limits, bool o
   return join + planner.predict(placed(planner.without_gpu(1)), speeds).seconds;
 }
 
-// A line through the figures in docs/performance.md.
+// A line through the figures in docs/performance.md, and below them one to zero.
 double hot_acceptance(double hot_fraction) {
-  return std::clamp(0.3 + 0.68 * hot_fraction, 0.0, 2 * hot_fraction);
+  return std::clamp(0.5 + 0.36 * hot_fraction, 0.0, 1.4 * hot_fraction);
 }
 
 }  // namespace hearth

@@ -192,7 +192,7 @@ def acceptance_for(tokens_a_step: float) -> float:
 
 
 def predict_for_27b(session: Session, fraction: float, row: dict[str, float]) -> Json:
-    """With the RTX 3060's speed, and as much VRAM as that share takes."""
+    """With the RTX 3060's speed, and the least VRAM that holds that share."""
     acceptance = acceptance_for(len(row) / sum(1 / tokens for tokens in row.values()))
     shape: list[object] = [
         "plan",
@@ -207,6 +207,14 @@ def predict_for_27b(session: Session, fraction: float, row: dict[str, float]) ->
     ]
     hot_options = ["--draft", "hot", "--acceptance", acceptance, "--hot-fraction", fraction]
     drafted = session.hearth.json(*shape, *hot_options, "--vram-budget", 64)
+    # Spare VRAM goes to the buffers of long prompts, which do nothing for decoding.
+    with contextlib.suppress(BenchError):
+        while True:
+            budget = f"{drafted['vram_bytes'] - (64 << 20)}B"
+            smaller = session.hearth.json(*shape, *hot_options, "--vram-budget", budget)
+            if smaller["predicted_tokens_per_s"] < drafted["predicted_tokens_per_s"]:
+                break
+            drafted = smaller
     plain = session.hearth.json(
         *shape, "--draft", "off", "--vram-budget", f"{drafted['vram_bytes']}B"
     )
