@@ -6,6 +6,9 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
 install(TARGETS hearth hearth-gpu-worker hearth-cpu-worker)
 install(FILES deploy/systemd/hearth.service DESTINATION lib/systemd/system)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
+install(FILES ${HEARTH_XGRAMMAR}/LICENSE ${HEARTH_XGRAMMAR}/NOTICE
+              ${HEARTH_XGRAMMAR}/3rdparty/picojson/picojson.h
+        DESTINATION ${CMAKE_INSTALL_DOCDIR}/xgrammar)  # picojson's licence is in its header.
 
 # Laid out as in the repository, so that the docs' links and paths hold.
 set(data ${CMAKE_INSTALL_DATADIR}/hearth)
