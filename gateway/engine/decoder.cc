@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/arithmetic.h"
 #include "common/base/bad_field.h"
 
 namespace hearth {
@@ -32,7 +33,9 @@ Decoder::Decoder(const Request& request, const EngineLimits& limits)
       sampler_(request.sampling, request.prompt),
       is_end_(request.is_end),
       logprobs_(request.logprobs),
-      prompt_logprobs_(request.prompt_logprobs) {}
+      prompt_logprobs_(request.prompt_logprobs),
+      constraint_(request.constraint),
+      allowed_(constraint_ ? ceil_div(vocabulary_, 32) : 0) {}
 
 size_t Decoder::decode(std::span<const float> logits, std::span<const int32_t> prompt,
                        std::span<const int32_t> draft, Generation::Update& update) {
@@ -54,11 +57,16 @@ size_t Decoder::decode(std::span<const float> logits, std::span<const int32_t> p
 // The sequence has `next_position_` tokens, and `row` predicts one more.
 void Decoder::extend(std::span<const float> row, Generation::Update& update) {
   if (next_position_ < length_limit_) {
-    const int32_t token = sampler_.sample(row);
+    if (constraint_ && !constraint_->allowed(allowed_)) {
+      update.finish = FinishReason::kStop;
+      return;
+    }
+    const int32_t token = sampler_.sample(row, allowed_);
     if (is_end_ && is_end_(token)) {
       update.finish = FinishReason::kStop;
       return;
     }
+    if (constraint_) constraint_->accept(token);
     if (logprobs_) update.logprobs.push_back(find_logprobs(row, token, *logprobs_));
     update.tokens.push_back(token);
   }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "gateway/engine/generation.h"
 #include "gateway/engine/limits.h"
@@ -28,8 +29,8 @@ class Decoder {
   // `logits` are rows for the positions from next_position() on: up to the sequence's last at most,
   // and then one for each token of `draft`. It stops at the first token that differs from the
   // draft, so it samples just what it would without one. Returns how many tokens of the draft it
-  // went past. It throws if a row that it needs is not numbers, and `update` then has what came
-  // before.
+  // went past. It throws if a row that it needs is not numbers or its constraint fails, and
+  // `update` then has what came before.
   size_t decode(std::span<const float> logits, std::span<const int32_t> prompt,
                 std::span<const int32_t> draft, Generation::Update& update);
 
@@ -43,6 +44,8 @@ class Decoder {
   Sampler sampler_;
   std::function<bool(int32_t)> is_end_;
   std::optional<size_t> logprobs_, prompt_logprobs_;
+  std::shared_ptr<Constraint> constraint_;
+  std::vector<uint32_t> allowed_;
 };
 
 }  // namespace hearth

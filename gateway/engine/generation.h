@@ -4,12 +4,14 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "common/base/error.h"
+#include "gateway/engine/constraint.h"
 #include "gateway/engine/logprobs.h"
 #include "gateway/engine/sampler.h"
 
@@ -35,6 +37,7 @@ struct Request {
   size_t tenant = 0;          // Within a round, clients take turns by this.
   uint64_t prefix_scope = 0;  // Requests share prefixes only within one. It is below 2^63.
   size_t system_tokens = 0;   // So many first ones may start other conversations too.
+  std::shared_ptr<Constraint> constraint;  // For this request alone. May be null.
 };
 
 enum class FinishReason { kStop, kLength };

@@ -59,9 +59,24 @@ std::span<const float> Sampler::adjust(std::span<const float> logits) {
   return adjusted_;
 }
 
-int32_t Sampler::sample(std::span<const float> logits) {
+// Leaves the result in `adjusted_`, which `logits` may be, and returns the likeliest token.
+int32_t Sampler::mask(std::span<const float> logits, std::span<const uint32_t> allowed) {
+  adjusted_.resize(logits.size());
+  size_t best = 0;
+  for (size_t id = 0; id < logits.size(); ++id) {
+    adjusted_[id] = (allowed[id / 32] >> id % 32 & 1) != 0 ? logits[id] : -INFINITY;
+    if (adjusted_[id] > adjusted_[best]) best = id;
+  }
+  return static_cast<int32_t>(best);
+}
+
+int32_t Sampler::sample(std::span<const float> logits, std::span<const uint32_t> allowed) {
   logits = adjust(logits);
-  const int32_t best = check_logits(logits);
+  int32_t best = check_logits(logits);
+  if (!allowed.empty()) {
+    best = mask(logits, allowed);
+    logits = adjusted_;
+  }
   const int32_t token = options_.temperature == 0 ? best : draw(logits, best);
   if (penalizes(options_)) seen_[token] = {seen_[token].in_answer + 1, length_};
   ++length_;

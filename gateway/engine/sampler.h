@@ -38,8 +38,8 @@ class Sampler {
   explicit Sampler(SamplingOptions options, std::span<const int32_t> prompt = {});
 
   // Logits that are NaN or infinite are an error, never text. Ties go to the lowest id. The result
-  // counts as part of the answer from then on.
-  int32_t sample(std::span<const float> logits);
+  // counts as part of the answer from then on. `allowed` is empty, or a Constraint's bitmask.
+  int32_t sample(std::span<const float> logits, std::span<const uint32_t> allowed = {});
 
  private:
   struct ScoredToken {
@@ -53,6 +53,7 @@ class Sampler {
   };
 
   std::span<const float> adjust(std::span<const float> logits);
+  int32_t mask(std::span<const float> logits, std::span<const uint32_t> allowed);
   int32_t draw(std::span<const float> logits, int32_t best);
 
   SamplingOptions options_;

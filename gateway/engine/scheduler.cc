@@ -2,6 +2,7 @@
 #include "common/kernels/layout.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace hearth {
 namespace {
@@ -99,12 +100,27 @@ void Scheduler::preempt_and_admit() {
   }
 }
 
+// Several answers to one prompt compute it once: the others start when it is in the cache.
+bool Scheduler::awaits_twin(const Sequence& sequence) const {
+  if (!policy_.reuses_prefixes || sequence.holding.slot || sequence.prompt_length < kPageTokens ||
+      sequence.decoder.next_position() + 1 < sequence.prompt_length)
+    return false;
+  for (const Sequence& earlier : running_) {
+    if (&earlier == &sequence) break;
+    if (earlier.computed < earlier.prompt_length &&
+        earlier.holding.table.scope == sequence.holding.table.scope &&
+        earlier.tokens == sequence.tokens)
+      return true;
+  }
+  return false;
+}
+
 // In order of admission, but that short prompts may pass with up to half of the room.
 void Scheduler::plan_prompts(size_t room, Step& step) {
   std::vector<Sequence*> in_order;
   size_t to_pass = room / 2;
   for (Sequence& sequence : running_) {
-    if (sequence.decodes()) continue;
+    if (sequence.decodes() || awaits_twin(sequence)) continue;
     const size_t left = sequence.tokens.size() - sequence.computed;
     if (in_order.empty() || left > to_pass) {
       in_order.push_back(&sequence);
@@ -164,8 +180,11 @@ std::span<const size_t> Scheduler::decode(std::span<const float> logits) {
     try {
       draft.accepted =
           sequence->decoder.decode(logits.first(count), draft.text, draft.tokens, update);
+    } catch (const ConstraintFailure& failure) {
+      error = failure;
     } catch (const Error& failure) {
       error = failure;
+      saw_damage_ = true;
     }
     accepted_.push_back(draft.accepted);
     logits = logits.subspan(count);
@@ -187,10 +206,10 @@ Scheduler::Progress Scheduler::complete() {
     progress.accepted_tokens += draft.accepted;
     if (error ? !update.tokens.empty() : outputs > 0)
       sequence->publish(std::move(update), latencies_);
-    if (!error) continue;
-    sequence->abort(*error);
-    cache_.forget_all();  // Its pages may hold the NaN, and other prompts may lead to them.
+    if (error) sequence->abort(*error);
   }
+  // Pages may hold the NaN, and other prompts may lead to them.
+  if (std::exchange(saw_damage_, false)) cache_.forget_all();
   remove_ended();
   return progress;
 }

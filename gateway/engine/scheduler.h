@@ -85,6 +85,7 @@ class Scheduler {
 
   void preempt_and_admit();
   void make_room_for_drafts(Step& step);
+  bool awaits_twin(const Sequence& sequence) const;
   void plan_prompts(size_t room, Step& step);
   size_t add_slice(Sequence& sequence, size_t max_tokens, Step& step);
   std::span<const int32_t> reusable(std::span<const int32_t> prompt) const {
@@ -101,6 +102,7 @@ class Scheduler {
   std::vector<Planned> planned_;
   std::vector<Draft> drafts_;
   std::vector<size_t> accepted_;
+  bool saw_damage_ = false;   // The step has logits that are not numbers.
   size_t spare_outputs_ = 0;  // Of the step being planned, beyond one for each sequence.
   uint64_t started_prompt_tokens_ = 0;
   uint64_t cached_tokens_ = 0;
