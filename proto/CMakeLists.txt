@@ -24,6 +24,7 @@ function(hearth_proto folder name)
 endfunction()
 
 hearth_proto(grpc/health/v1 health)
+hearth_proto(grpc/reflection/v1 reflection)
 hearth_proto(hearth/v1 inference)
 hearth_proto(hearth/v1 cpu_worker)
 hearth_proto(hearth/v1 gpu_worker cpu_worker)

@@ -29,6 +29,13 @@ struct stat status_of(const Descriptor& descriptor) {
 
 }  // namespace
 
+Pipe::Pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno(ErrorCode::kExhausted, "cannot make a pipe");
+  read_end = Descriptor(ends[0]);
+  write_end = Descriptor(ends[1]);
+}
+
 void Descriptor::close() {
   if (valid()) ::close(std::exchange(fd_, -1));
 }

@@ -32,6 +32,13 @@ class Descriptor {
   int fd_ = -1;
 };
 
+// Both ends close on exec.
+struct Pipe {
+  Pipe();
+
+  Descriptor read_end, write_end;
+};
+
 // Tells one version of a file from the next.
 struct FileStamp {
   uint64_t size = 0;

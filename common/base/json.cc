@@ -2,6 +2,7 @@
 
 #include <array>
 #include <limits>
+#include <vector>
 
 #include "common/base/error.h"
 #include "common/base/function_ref.h"
@@ -35,6 +36,14 @@ void check_depth(std::string_view text, std::string_view name) {
       bad_input("{} nests deeper than {} levels", name, kMaxDepth);
     }
   });
+}
+
+void check_widths(const Json& value, std::string_view name) {
+  constexpr size_t kMaxKeys = 2048;
+  if (!value.is_structured()) return;
+  if (value.is_object() && value.size() > kMaxKeys)
+    bad_input("an object in {} has over {} keys", name, kMaxKeys);
+  for (const Json& item : value) check_widths(item, name);
 }
 
 struct PythonNumber {
@@ -94,6 +103,11 @@ Json parse_json_object(std::string_view text, std::string_view name) {
   }
 }
 
+OrderedJson parse_ordered_object(std::string_view text, std::string_view name) {
+  check_widths(parse_json_object(text, name), name);
+  return OrderedJson::parse(text);
+}
+
 Json parse_json_file(std::string_view text, std::string_view name) {
   // Zeros of the same length come first, so that an error names the file's own byte.
   const std::string strict = respell_numbers(text, [](const PythonNumber& number) {
@@ -105,6 +119,42 @@ Json parse_json_file(std::string_view text, std::string_view name) {
       text, [](const PythonNumber& number) { return Json(stand_in(number)).dump(); }));
   restore_numbers(value);
   return value;
+}
+
+// Of a repeated key the parser keeps the last value, so what the earlier ones note is overwritten.
+JsonSources find_sources(const Json& root, std::string_view text) {
+  struct Open {
+    const Json* value;  // Null if the parser dropped it.
+    size_t start, item_start;
+    size_t index = 0;
+    const Json* member = nullptr;
+  };
+  JsonSources sources;
+  std::vector<Open> open;
+  for_each_outside_strings(text, [&](size_t i) {
+    if (text[i] == '{' || text[i] == '[') {
+      const Json* value = open.empty() ? &root : open.back().member;
+      if (const Json* list = open.empty() ? nullptr : open.back().value;
+          list != nullptr && list->is_array())
+        value = open.back().index < list->size() ? &(*list)[open.back().index] : nullptr;
+      const bool matches =
+          value != nullptr && (text[i] == '{' ? value->is_object() : value->is_array());
+      open.push_back({matches ? value : nullptr, i, i + 1});
+    } else if (text[i] == ',') {
+      ++open.back().index;
+      open.back().item_start = i + 1;
+    } else if (text[i] == ':' && open.back().value != nullptr) {
+      Open& object = open.back();
+      const auto found = object.value->find(
+          Json::parse(text.substr(object.item_start, i - object.item_start)).get<std::string>());
+      object.member = found != object.value->end() ? &*found : nullptr;
+    } else if (text[i] == '}' || text[i] == ']') {
+      if (text[i] == '}')
+        sources[open.back().value] = text.substr(open.back().start, i + 1 - open.back().start);
+      open.pop_back();
+    }
+  });
+  return sources;
 }
 
 Json read_json_object(const std::filesystem::path& path) {

@@ -14,14 +14,17 @@
 namespace hearth {
 
 struct JsonField::Document {
-  Document(std::string file_name, Json content)
-      : name(std::move(file_name)), root(std::move(content)) {}
+  Document(std::string file_name, Json content, std::string_view source = {})
+      : name(std::move(file_name)), root(std::move(content)), text(source) {}
 
   bool is_request() const { return name.empty(); }
 
   std::string name;
   Json root;
-  mutable std::unordered_set<const Json*> asked_for;  // Only in a request.
+  // The rest is only of a request.
+  std::string_view text;
+  mutable std::unordered_set<const Json*> asked_for, asked_of;
+  mutable JsonSources sources;
 };
 
 JsonField::JsonField(std::shared_ptr<const Document> document, const Json* value, std::string place)
@@ -32,7 +35,18 @@ JsonField JsonField::of_file(Json root, std::string name) {
   return {document, &document->root, ""};
 }
 
-JsonField JsonField::of_request(Json root) { return of_file(std::move(root), ""); }
+JsonField JsonField::of_request(std::string_view text) {
+  const auto document =
+      std::make_shared<const Document>("", parse_json_object(text, "the request"), text);
+  return {document, &document->root, ""};
+}
+
+std::string_view JsonField::source() const {
+  if (!is_object()) reject(present() ? "must be an object" : "is missing");
+  if (document_->sources.empty())
+    document_->sources = find_sources(document_->root, document_->text);
+  return document_->sources.at(value_);
+}
 
 JsonField JsonField::parse(std::string_view text, const std::filesystem::path& path) {
   return of_file(parse_json_file(text, path.native()), path);
@@ -64,7 +78,10 @@ bool JsonField::is_object() const { return present() && value_->is_object(); }
 size_t JsonField::size() const { return present() ? value_->size() : 0; }
 
 JsonField JsonField::member(std::string_view key, const Json* value) const {
-  if (document_->is_request()) document_->asked_for.insert(value);
+  if (document_->is_request()) {
+    document_->asked_for.insert(value);
+    document_->asked_of.insert(value_);
+  }
   std::string place = place_;
   place.append(place.empty() ? "" : ".").append(key.substr(0, 80));
   return {document_, value, std::move(place)};
@@ -159,12 +176,26 @@ void JsonField::for_each_member(
   }
 }
 
-void JsonField::refuse_unread() const {
-  if (!is_object()) return;
-  for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
-    if (!value.is_null() && !document_->asked_for.contains(&value))
-      member(key, &value).reject("is not supported");
-  }
+std::set<std::string> JsonField::unread() const {
+  std::set<std::string> places;
+  const auto visit = [&](const auto& self, const Json& value, const std::string& place) -> void {
+    if (value.is_array()) {
+      for (const Json& item : value) {
+        if (item.is_object()) self(self, item, place + "[]");
+      }
+    }
+    if (!value.is_object() || !document_->asked_of.contains(&value)) return;
+    for (const auto& [key, inner] : value.get_ref<const Json::object_t&>()) {
+      const std::string name = place + (place.empty() ? "" : ".") + key.substr(0, 80);
+      if (document_->asked_for.contains(&inner)) {
+        self(self, inner, name);
+      } else if (!inner.is_null()) {
+        places.insert(name);
+      }
+    }
+  };
+  visit(visit, json(), place_);
+  return places;
 }
 
 void JsonField::reject(std::string_view complaint) const {

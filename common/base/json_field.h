@@ -6,6 +6,7 @@
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -24,12 +25,16 @@ class JsonField {
 
   // In a file, 30.0 is a count and 0 and 1 are flags, since Python takes them so.
   static JsonField of_file(nlohmann::json root, std::string name);
-  // A request notes which members were asked for, so that none is overlooked.
-  static JsonField of_request(nlohmann::json root);
+  // A request notes which members were asked for, so that none is overlooked. It borrows `text`,
+  // which must hold an object.
+  static JsonField of_request(std::string_view text);
 
   const std::string& file_name() const;
   const std::string& place() const { return place_; }  // Such as "messages[0].role".
   const nlohmann::json& json() const;                  // Null if it is absent.
+
+  // Of an object in a request: as it was written, and so with its keys in their order.
+  std::string_view source() const;
 
   bool is_null() const;  // Null, and not just missing.
   bool present() const;  // Neither missing nor null.
@@ -73,8 +78,9 @@ class JsonField {
   void for_each_item(FunctionRef<void(const JsonField&)> visit) const;
   void for_each_member(FunctionRef<void(const std::string&, const JsonField&)> visit) const;
 
-  // For an object in a request: rejects a member that nobody has asked for.
-  void refuse_unread() const;
+  // For a request: the places of the members that nobody has asked for, of those objects that have
+  // been asked for any. Places in lists have no index.
+  std::set<std::string> unread() const;
 
   // These throw "FILE: PLACE `complaint`" and "FILE: PLACE = VALUE is not supported".
   [[noreturn]] void reject(std::string_view complaint) const;

@@ -94,6 +94,33 @@ std::optional<size_t> ApiKeys::identify(std::string_view authorization) const {
   return found - digests_.begin();
 }
 
+AllowedOrigins::AllowedOrigins(const std::vector<std::string>& origins) {
+  for (const std::string& given : origins) {
+    std::string origin = lower_case(trim_right(trim_left(printable(given))));
+    if (origin.ends_with('/')) origin.pop_back();
+    const size_t mark = origin.find("://");
+    const std::string host = mark == std::string::npos ? "" : origin.substr(mark + 3);
+    if (origin != "*" && (mark == 0 || host.empty() ||
+                          (host != "*" && host.find_first_of("/*?#@, ") != std::string::npos))) {
+      bad_input(
+          "--allow-origin is '{}'; give one origin with no path, such as http://localhost:3000, or "
+          "SCHEME://* or *",
+          printable(given));
+    }
+    if (origin.ends_with(origin.starts_with("https:") ? ":443" : ":80"))
+      origin.erase(origin.rfind(':'));
+    origins_.push_back(std::move(origin));
+  }
+}
+
+bool AllowedOrigins::allows(std::string_view origin) const {
+  const std::string name = lower_case(origin);
+  return std::ranges::any_of(origins_, [&](std::string_view allowed) {
+    return allowed.ends_with('*') ? name.starts_with(allowed.substr(0, allowed.size() - 1))
+                                  : name == allowed;
+  });
+}
+
 TlsIdentity TlsIdentity::read(const std::filesystem::path& chain_file,
                               const std::filesystem::path& key_file) {
   TlsIdentity identity{read_text_file(chain_file), read_text_file(key_file)};

@@ -42,10 +42,24 @@ struct TlsIdentity {
 // Which requests may reuse each other's prompts. Reuse shows in an answer's counts and in its time.
 enum class PrefixSharing { kWithinClient, kWithinKey };
 
+// The origins of web pages and browser extensions that may call over HTTP.
+class AllowedOrigins {
+ public:
+  AllowedOrigins() = default;
+  // Each is SCHEME://HOST[:PORT], SCHEME://* or *. Anything else is bad input.
+  explicit AllowedOrigins(const std::vector<std::string>& origins);
+
+  bool allows(std::string_view origin) const;
+
+ private:
+  std::vector<std::string> origins_;  // As a browser writes them.
+};
+
 struct Access {
   ApiKeys keys;
   std::optional<TlsIdentity> tls;
   PrefixSharing prefix_sharing = PrefixSharing::kWithinClient;
+  AllowedOrigins origins;
 };
 
 }  // namespace hearth

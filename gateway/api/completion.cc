@@ -1,6 +1,7 @@
 #include "gateway/api/completion.h"
 
 #include <algorithm>
+#include <random>
 
 #include "common/base/bad_field.h"
 
@@ -11,7 +12,7 @@ TextStream stream_for(const TextModel& text, std::span<const TokenId> prompt,
                       const CompletionOptions& options) {
   TextStream::Splitter splitter;
   if (options.splits_reasoning && text.has_channels) {
-    splitter.emplace<ChannelSplitter>(text.tokenizer, prompt);
+    splitter.emplace<ChannelSplitter>(text.tokenizer, prompt, options.rules.has_calls);
   } else if (options.splits_reasoning && text.reasoning_tags) {
     splitter.emplace<ReasoningSplitter>(*text.reasoning_tags, text.tokenizer, prompt);
   }
@@ -21,11 +22,21 @@ TextStream stream_for(const TextModel& text, std::span<const TokenId> prompt,
       if (stop.size() <= CompletionOptions::kMaxStopBytes) continue;
       bad_input("a stop string is over {} bytes", CompletionOptions::kMaxStopBytes);
     }
-    return TextStream(options.stops, options.is_chat && text.answers_start_with_space, splitter);
+    const bool drops_space = options.is_chat && text.answers_start_with_space &&
+                             !options.continues && !options.rules.is_exact;
+    TextStream stream(options.stops, drops_space, splitter);
+    if (options.rules.parser) stream.read_calls(*options.rules.parser);
+    if (options.rules.is_json) stream.expect_json();
+    return stream;
   });
 }
 
 }  // namespace
+
+std::string random_id(std::string_view prefix) {
+  std::random_device random;
+  return fmt::format("{}{:08x}{:08x}{:08x}", prefix, random(), random(), random());
+}
 
 void CompletionOptions::check_stop_count(size_t count) {
   if (count <= kMaxStops) return;
@@ -36,8 +47,7 @@ void Completion::Delta::append(const Delta& next) {
   const auto join = [](auto& to, const auto& from) {
     to.insert(to.end(), from.begin(), from.end());
   };
-  join(text, next.text);
-  join(reasoning, next.reasoning);
+  *this += next;
   join(tokens, next.tokens);
   join(logprobs, next.logprobs);
   join(prompt_logprobs, next.prompt_logprobs);
@@ -46,7 +56,8 @@ void Completion::Delta::append(const Delta& next) {
 
 Completion::Completion(Engine& engine, const TextModel& text, std::vector<TokenId> prompt,
                        CompletionOptions options)
-    : tokenizer_(text.tokenizer),
+    : model_(text),
+      is_constrained_(options.grammar != nullptr),
       prompt_(std::move(prompt)),
       text_(stream_for(text, prompt_, options)) {
   check_prompt(prompt_, engine.limits());
@@ -54,37 +65,41 @@ Completion::Completion(Engine& engine, const TextModel& text, std::vector<TokenI
     CompletionOptions::check_stop_count(options.stop_ids.size());
     for (const TokenId id : options.stop_ids) check_token("the stop token", id, engine.limits());
   });
-  const auto is_end = [&tokenizer = tokenizer_, ids = options.stop_ids,
-                       heeds = !options.ignore_eos](TokenId id) {
+  const auto is_end = [&tokenizer = text.tokenizer, ids = options.stop_ids,
+                       heeds = !options.ignore_eos || is_constrained_](TokenId id) {
     return (heeds && tokenizer.is_end(id)) || std::ranges::count(ids, id) > 0;
   };
-  generation_ = engine.submit({prompt_, options.max_tokens, std::move(options.sampling), is_end,
-                               options.logprobs, options.prompt_logprobs, std::move(options.client),
-                               std::move(options.hooks), options.tenant, options.prefix_scope,
-                               options.system_tokens});
+  generation_ =
+      engine.submit({prompt_, options.max_tokens, std::move(options.sampling), is_end,
+                     options.logprobs, options.prompt_logprobs, std::move(options.client),
+                     std::move(options.hooks), options.tenant, options.prefix_scope,
+                     options.system_tokens, is_constrained_ ? options.grammar->start() : nullptr});
 }
 
 Completion::Delta Completion::next(std::chrono::milliseconds timeout) {
   Generation::Update update = wait(timeout);
   cost_ = update.cost;
-  Delta delta{.logprobs = std::move(update.logprobs),
-              .prompt_logprobs = std::move(update.prompt_logprobs),
-              .finish = update.finish};
-  AnswerParts parts;
+  Delta delta{{}, {}, std::move(update.logprobs), std::move(update.prompt_logprobs), update.finish};
   for (const TokenId token : update.tokens) {
     delta.tokens.push_back(token);
-    parts += text_.push_token(tokenizer_.piece(token), tokenizer_.control_name(token));
+    const std::string_view piece =
+        is_constrained_ ? model_.spelling(token) : model_.tokenizer.piece(token);
+    const AnswerParts parts = text_.push_token(piece, model_.tokenizer.control_name(token));
+    reasoning_tokens_ += parts.reasoning.empty() ? 0 : 1;
+    delta += parts;
     if (text_.stopped()) break;
   }
   completion_tokens_ += delta.tokens.size();
   delta.logprobs.resize(std::min(delta.logprobs.size(), delta.tokens.size()));
-  if (delta.finish || text_.stopped()) parts += text_.finish();
+  if (delta.finish || text_.stopped()) delta += text_.finish();
   if (text_.stopped()) {
     generation_->cancel();
     delta.finish = FinishReason::kStop;
   }
-  delta.reasoning = std::move(parts.reasoning);
-  delta.text = std::move(parts.text);
+  for (CallPiece& call : delta.calls) {
+    if (!call.name.empty()) call.id = random_id("call_");
+    has_called_ = true;
+  }
   finish_ = delta.finish;
   return delta;
 }

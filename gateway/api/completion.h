@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "gateway/chat/text_model.h"
+#include "gateway/chat/grammar/answer_grammar.h"
+#include "gateway/chat/grammar/compiler.h"
 #include "gateway/chat/text_stream.h"
 #include "gateway/engine/engine.h"
 
@@ -27,6 +28,9 @@ struct CompletionOptions {
   std::optional<size_t> prompt_logprobs;
   bool is_chat = false;           // The prompt ends where an assistant's answer begins.
   bool splits_reasoning = false;  // Otherwise it is part of the text, with its tags.
+  bool continues = false;         // The prompt ends within an assistant's answer.
+  AnswerRules rules;
+  std::shared_ptr<const CompiledGrammar> grammar;  // That of the rules, if they have one.
   // The rest goes into the Request.
   std::string client;
   CallerHooks hooks;
@@ -35,13 +39,15 @@ struct CompletionOptions {
   size_t system_tokens = 0;
 };
 
+// `prefix` and 24 random hexadecimal digits.
+std::string random_id(std::string_view prefix);
+
 // A request to the engine, read as text. Destroying it cancels the request. Borrows the
 // text model, which must outlive the engine. Not thread-safe.
 class Completion {
  public:
-  struct Delta {
-    std::string text;       // Whole characters, so it may lag behind `tokens`.
-    std::string reasoning;  // The model's thoughts, in whole characters too.
+  // Its texts are whole characters, so they may lag behind `tokens`.
+  struct Delta : AnswerParts {
     std::vector<TokenId> tokens;
     std::vector<TokenLogprobs> logprobs;         // One for each of `tokens`, if asked for.
     std::vector<TokenLogprobs> prompt_logprobs;  // For the prompt's next tokens, if asked for.
@@ -70,11 +76,18 @@ class Completion {
   std::optional<ErrorCode> failure() const { return failure_; }
   size_t completion_tokens() const { return completion_tokens_; }
   const RequestCost& cost() const { return cost_; }
+  // It has made tool calls, and has ended by itself.
+  bool ended_with_calls() const { return has_called_ && finish_ == FinishReason::kStop; }
+  const std::string& stop_string() const { return text_.stop_string(); }  // That ended it.
+  size_t reasoning_tokens() const { return reasoning_tokens_; }
 
  private:
   Generation::Update wait(std::chrono::milliseconds timeout);
 
-  const Tokenizer& tokenizer_;
+  const TextModel& model_;
+  bool is_constrained_;
+  bool has_called_ = false;
+  size_t reasoning_tokens_ = 0;
   std::vector<TokenId> prompt_;
   TextStream text_;
   size_t completion_tokens_ = 0;

@@ -18,6 +18,66 @@ SamplingOptions read_sampling(const v1::Sampling& message, SamplingOptions optio
   return options;
 }
 
+Conversation read_conversation(const v1::GenerateRequest& request) {
+  Conversation conversation{.template_arguments = request.template_arguments_json(),
+                            .reasoning_effort = request.reasoning_effort(),
+                            .continues = request.continue_last_message()};
+  if (request.has_enable_thinking()) conversation.enable_thinking = request.enable_thinking();
+  for (const v1::Message& given : request.messages()) {
+    ChatMessage& message = conversation.messages.emplace_back(ChatMessage{
+        given.role(), given.content(), given.reasoning(), {}, given.tool_call_id(), given.name()});
+    for (const v1::ToolCall& call : given.tool_calls())
+      message.calls.push_back({call.id(), call.name(), call.arguments_json()});
+  }
+  for (const v1::Tool& tool : request.tools()) {
+    conversation.tools.push_back(Tool::of(
+        tool.name(), tool.description().empty() ? std::nullopt : std::optional(tool.description()),
+        tool.parameters_json(), tool.strict()));
+  }
+  return conversation;
+}
+
+ToolChoice read_tool_choice(const v1::ToolChoice& choice) {
+  if (!choice.name().empty()) return {ToolChoice::Mode::kRequired, {choice.name()}, false};
+  if (!v1::ToolChoice::Mode_IsValid(choice.mode())) bad_input("tool_choice has an unknown mode");
+  const auto mode = choice.mode() == v1::ToolChoice::MODE_NONE       ? ToolChoice::Mode::kNone
+                    : choice.mode() == v1::ToolChoice::MODE_REQUIRED ? ToolChoice::Mode::kRequired
+                                                                     : ToolChoice::Mode::kAuto;
+  return {.mode = mode, .parallel = !choice.single_call()};
+}
+
+OutputFormat read_constraint(const v1::GenerateRequest& request) {
+  using Kind = OutputFormat::Kind;
+  if (request.has_json_schema())
+    return {Kind::kJsonSchema, request.json_schema(), {}, "json_schema"};
+  if (request.has_regex()) return {Kind::kRegex, request.regex(), {}, "regex"};
+  if (request.has_grammar()) return {Kind::kGrammar, request.grammar(), {}, "grammar"};
+  if (!request.has_choices()) return {};
+  return {Kind::kChoices,
+          "",
+          {request.choices().texts().begin(), request.choices().texts().end()},
+          "choices"};
+}
+
+Prompt read_prompt(const v1::GenerateRequest& request) {
+  const int given = int{!request.prompt().empty() || !request.suffix().empty()} +
+                    int{!request.token_ids().empty()} + int{!request.messages().empty()};
+  if (given == 0) bad_input("the request is empty: give one of prompt, token_ids and messages");
+  if (given > 1) bad_input("give only one of prompt, token_ids and messages");
+  ServiceLimits::check_message_count(request.messages_size());
+  if (!request.messages().empty()) return read_conversation(request);
+  if (!request.template_arguments_json().empty())
+    bad_input("template_arguments_json goes only with messages");
+  if (!request.tools().empty() || request.continue_last_message() ||
+      request.has_enable_thinking() || !request.reasoning_effort().empty())
+    bad_input(
+        "tools, continue_last_message, enable_thinking and reasoning_effort go only with messages");
+  if (!request.token_ids().empty())
+    return std::vector<TokenId>(request.token_ids().begin(), request.token_ids().end());
+  if (!request.suffix().empty()) return Infill{request.prompt(), request.suffix()};
+  return request.prompt();
+}
+
 void write_logprobs(const TokenLogprobs& logprobs, const Tokenizer& tokenizer,
                     v1::TokenLogprobs& message) {
   const auto write = [&](const Logprob& each, v1::Logprob& target) {
@@ -92,14 +152,10 @@ void write_engine_stats(const EngineStats& stats, v1::Stats& message) {
 }  // namespace
 
 Query read_query(const v1::GenerateRequest& request, const SamplingOptions& defaults) {
-  const int given = int{!request.prompt().empty()} + int{!request.token_ids().empty()} +
-                    int{!request.messages().empty()};
-  if (given == 0) bad_input("the request is empty: give one of prompt, token_ids and messages");
-  if (given > 1) bad_input("give only one of prompt, token_ids and messages");
-  ServiceLimits::check_message_count(request.messages_size());
   CompletionOptions::check_stop_count(request.stop_size());
   Query query{
-      .prompt = request.prompt(),
+      .format = read_constraint(request),
+      .tool_choice = read_tool_choice(request.tool_choice()),
       .options = {.sampling = read_sampling(request.sampling(), defaults),
                   .stops = {request.stop().begin(), request.stop().end()},
                   .stop_ids = {request.stop_token_ids().begin(), request.stop_token_ids().end()},
@@ -109,18 +165,7 @@ Query read_query(const v1::GenerateRequest& request, const SamplingOptions& defa
   if (request.has_max_tokens()) query.options.max_tokens = request.max_tokens();
   if (request.has_logprobs()) query.options.logprobs = request.logprobs();
   if (request.has_prompt_logprobs()) query.options.prompt_logprobs = request.prompt_logprobs();
-  if (!request.token_ids().empty()) {
-    query.prompt = std::vector<TokenId>(request.token_ids().begin(), request.token_ids().end());
-  }
-  if (!request.messages().empty()) {
-    Conversation conversation{.template_arguments = request.template_arguments_json()};
-    for (const v1::Message& message : request.messages()) {
-      conversation.messages.push_back({message.role(), message.content()});
-    }
-    query.prompt = std::move(conversation);
-  } else if (!request.template_arguments_json().empty()) {
-    bad_input("template_arguments_json goes only with messages");
-  }
+  query.prompts.push_back(read_prompt(request));
   return query;
 }
 
@@ -135,9 +180,17 @@ void write_response(const Completion::Delta& delta, const Completion& completion
   for (const TokenLogprobs& each : delta.prompt_logprobs) {
     write_logprobs(each, model.text.tokenizer, *response.add_prompt_logprobs());
   }
+  for (const CallPiece& piece : delta.calls) {
+    v1::ToolCall& call = *response.add_tool_calls();
+    call.set_id(piece.id);
+    call.set_name(piece.name);
+    call.set_arguments_json(piece.arguments);
+    call.set_index(piece.index);
+  }
   if (!delta.finish) return;
-  response.set_finish_reason(delta.finish == FinishReason::kStop ? v1::FINISH_REASON_STOP
-                                                                 : v1::FINISH_REASON_LENGTH);
+  response.set_finish_reason(completion.ended_with_calls()         ? v1::FINISH_REASON_TOOL_CALLS
+                             : delta.finish == FinishReason::kStop ? v1::FINISH_REASON_STOP
+                                                                   : v1::FINISH_REASON_LENGTH);
   response.set_quality(quality_of(model));
   const RequestCost& cost = completion.cost();
   v1::Usage& usage = *response.mutable_usage();
@@ -173,6 +226,10 @@ void write_stats(const ServiceStats& stats, v1::Stats& message) {
   message.set_expert_uploads_per_token(stats.engine.decode.expert_uploads_per_token());
   message.set_drafted_tokens(stats.engine.decode.drafted_tokens);
   message.set_accepted_tokens(stats.engine.decode.accepted_tokens);
+  for (const auto& [kind, count] : stats.responses) {
+    (*(kind.first == "http" ? message.mutable_http_responses()
+                            : message.mutable_grpc_responses()))[kind.second] = count;
+  }
   write_engine_stats(stats.engine, message);
   write_endings(stats.endings, message);
 }

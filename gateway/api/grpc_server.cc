@@ -16,6 +16,7 @@
 #include "gateway/api/grpc_messages.h"
 #include "gateway/api/health_service.h"
 #include "gateway/api/receive_gate.h"
+#include "gateway/api/reflection_service.h"
 #include "gateway/api/watchdog.h"
 #include "hearth/v1/inference.grpc.pb.h"
 
@@ -32,6 +33,24 @@ using StreamedInference = v1::Inference::WithStreamedUnaryMethod_Generate<
         v1::Inference::WithStreamedUnaryMethod_Tokenize<
             v1::Inference::WithStreamedUnaryMethod_Detokenize<
                 v1::Inference::WithSplitStreamingMethod_Trace<v1::Inference::Service>>>>>;
+
+// One call's, for the log.
+struct Caller {
+  size_t key = 0;
+  Usage usage;
+};
+
+const char* name_of(grpc::StatusCode code) {
+  switch (code) {
+    case grpc::StatusCode::OK: return "OK";
+    case grpc::StatusCode::CANCELLED: return "CANCELLED";
+    case grpc::StatusCode::INVALID_ARGUMENT: return "INVALID_ARGUMENT";
+    case grpc::StatusCode::RESOURCE_EXHAUSTED: return "RESOURCE_EXHAUSTED";
+    case grpc::StatusCode::UNAVAILABLE: return "UNAVAILABLE";
+    case grpc::StatusCode::UNAUTHENTICATED: return "UNAUTHENTICATED";
+    default: return "INTERNAL";
+  }
+}
 
 CallerHooks hooks_of(const grpc::ServerContext& context) {
   return {.is_gone = [&context] { return context.IsCancelled(); }};
@@ -62,7 +81,7 @@ class InferenceService final : public StreamedInference {
   grpc::Status StreamedTokenize(
       grpc::ServerContext* context,
       grpc::ServerUnaryStreamer<v1::TokenizeRequest, v1::TokenizeResponse>* stream) override {
-    return answer(*context, [&](size_t /*key*/) {
+    return answer(*context, "Tokenize", [&](Caller& /*caller*/) {
       const auto request = receive<v1::TokenizeRequest>(*context, *stream);
       const bool special = !request->no_special();
       const std::vector<TokenId> ids =
@@ -76,7 +95,7 @@ class InferenceService final : public StreamedInference {
   grpc::Status StreamedDetokenize(
       grpc::ServerContext* context,
       grpc::ServerUnaryStreamer<v1::DetokenizeRequest, v1::DetokenizeResponse>* stream) override {
-    return answer(*context, [&](size_t /*key*/) {
+    return answer(*context, "Detokenize", [&](Caller& /*caller*/) {
       const auto request = receive<v1::DetokenizeRequest>(*context, *stream);
       const std::span<const TokenId> ids = items(request->token_ids());
       if (ids.size() > ServiceLimits::kDetokenizedIds) {
@@ -92,18 +111,20 @@ class InferenceService final : public StreamedInference {
   grpc::Status GetModelInfo(grpc::ServerContext* context,
                             const v1::GetModelInfoRequest* /*request*/,
                             v1::ModelInfo* response) override {
-    return answer(*context, [&](size_t /*key*/) { write_model_info(service_.model(), *response); });
+    return answer(*context, "GetModelInfo",
+                  [&](Caller& /*caller*/) { write_model_info(service_.model(), *response); });
   }
 
   grpc::Status GetStats(grpc::ServerContext* context, const v1::GetStatsRequest* /*request*/,
                         v1::Stats* response) override {
-    return answer(*context, [&](size_t /*key*/) { write_stats(service_.stats(), *response); });
+    return answer(*context, "GetStats",
+                  [&](Caller& /*caller*/) { write_stats(service_.stats(), *response); });
   }
 
   grpc::Status StreamedTrace(
       grpc::ServerContext* context,
       grpc::ServerSplitStreamer<v1::TraceRequest, v1::TraceResponse>* stream) override {
-    return answer(*context, [&](size_t /*key*/) {
+    return answer(*context, "Trace", [&](Caller& /*caller*/) {
       const auto request = receive<v1::TraceRequest>(*context, *stream);
       const auto trace = service_.begin_trace(request->has_seconds() ? request->seconds()
                                                                      : LiveTrace::kDefaultSeconds);
@@ -151,8 +172,30 @@ class InferenceService final : public StreamedInference {
     fail(ErrorCode::kCancelled, "the client has gone");
   }
 
-  grpc::Status answer(const grpc::ServerContext& context,
-                      FunctionRef<void(size_t key)> body) const {
+  grpc::Status answer(const grpc::ServerContext& context, std::string_view method,
+                      FunctionRef<void(Caller&)> body) const {
+    const Stopwatch watch;
+    Caller caller;
+    std::string cause;
+    grpc::Status status = authorized(context, [&](size_t key) {
+      try {
+        caller.key = key;
+        body(caller);
+      } catch (const std::exception& error) {
+        cause = RequestLog::cause_of(error);
+        throw;
+      }
+    });
+    // Monitors ask for that all the time.
+    if (method != "GetStats" || !status.ok()) {
+      service_.log().record({"grpc", fmt::format("/hearth.v1.Inference/{}", method),
+                             name_of(status.error_code()), watch.seconds(), caller.usage, cause});
+    }
+    return status;
+  }
+
+  grpc::Status authorized(const grpc::ServerContext& context,
+                          FunctionRef<void(size_t key)> body) const {
     std::string_view authorization;
     const auto& headers = context.client_metadata();
     if (const auto found = headers.find("authorization"); found != headers.end()) {
@@ -175,32 +218,38 @@ class InferenceService final : public StreamedInference {
     query.key = key;
     query.host = peer_of(context).host;
     query.options.hooks = hooks_of(context);
-    return service_.begin(std::move(query));
+    return std::move(service_.begin(std::move(query)).front());
   }
 
   template <typename Stream>
   grpc::Status generate(grpc::ServerContext& context, Stream& stream, bool in_pieces) {
     const bool within_limit = ++generating_ <= service_.limits().connections;
-    grpc::Status status = answer(context, [&](size_t key) {
-      if (!within_limit) {
-        fail(ErrorCode::kExhausted, "the limit of {} calls in flight is reached; try again later",
-             service_.limits().connections);
-      }
-      const auto call = begin(context, *receive<v1::GenerateRequest>(context, stream), key);
-      const std::chrono::duration<double> interval = service_.limits().keep_alive_interval();
-      Stopwatch silence;
-      for (Completion::Delta unsent; !unsent.finish;) {
-        // The engine asks only between steps, and so not while it starts new workers.
-        if (context.IsCancelled()) fail(ErrorCode::kCancelled, "the call was cancelled");
-        unsent.append(call->completion.next());
-        if (in_pieces ? unsent.empty() && silence.elapsed() < interval : !unsent.finish) continue;
-        v1::GenerateResponse response;
-        write_response(unsent, call->completion, service_.model(), response);
-        send(context, stream, response);
-        silence.restart();
-        unsent = {.finish = unsent.finish};
-      }
-    });
+    grpc::Status status =
+        answer(context, in_pieces ? "GenerateStream" : "Generate", [&](Caller& caller) {
+          if (!within_limit) {
+            fail(ErrorCode::kExhausted,
+                 "the limit of {} calls in flight is reached; try again later",
+                 service_.limits().connections);
+          }
+          const auto call =
+              begin(context, *receive<v1::GenerateRequest>(context, stream), caller.key);
+          const std::chrono::duration<double> interval = service_.limits().keep_alive_interval();
+          Stopwatch silence;
+          for (Completion::Delta unsent; !unsent.finish;) {
+            // The engine asks only between steps, and so not while it starts new workers.
+            if (context.IsCancelled()) fail(ErrorCode::kCancelled, "the call was cancelled");
+            unsent.append(call->completion.next());
+            caller.usage = {};
+            caller.usage.add(call->completion);
+            if (in_pieces ? unsent.empty() && silence.elapsed() < interval : !unsent.finish)
+              continue;
+            v1::GenerateResponse response;
+            write_response(unsent, call->completion, service_.model(), response);
+            send(context, stream, response);
+            silence.restart();
+            if (!unsent.finish) unsent = {};
+          }
+        });
     --generating_;
     return status;
   }
@@ -250,6 +299,7 @@ struct GrpcServer::State {
               builder.SetOption(
                   std::make_unique<grpc::HealthCheckServiceServerBuilderOption>(nullptr));
               builder.RegisterService(&health);
+              builder.RegisterService(reflection.get());
               builder.RegisterService(&service);
             },
             [this](int socket, const Peer& peer) { return connections.admit(socket, peer); }) {}
@@ -257,6 +307,7 @@ struct GrpcServer::State {
   ConnectionTable connections;
   InferenceService service;
   HealthService health;
+  std::unique_ptr<grpc::Service> reflection = make_reflection_service();
   Listener listener;
 };
 

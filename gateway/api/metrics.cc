@@ -62,6 +62,10 @@ void add_requests(const ServiceStats& stats, MetricsPage& page) {
     page.counter("request_success_total", "Requests that have ended, by reason.", count,
                  {{"finished_reason", reason}});
   }
+  for (const auto& [kind, count] : stats.responses) {
+    page.counter("responses_total", "Requests that were answered or refused, by status.", count,
+                 {{"protocol", kind.first}, {"status", kind.second}});
+  }
   page.counter("requests_rejected_total", "Requests that a full queue refused.", endings.rejected);
   page.histogram("request_prompt_tokens", "Length of answered prompts.", endings.prompt_tokens);
   page.histogram("request_generation_tokens", "Length of answers.", endings.generated_tokens);

@@ -9,12 +9,13 @@
 
 namespace hearth {
 
-struct Conversation {
-  std::vector<ChatMessage> messages;  // The role "developer" means "system".
-  std::string template_arguments;     // Empty, or a JSON object.
-};
+using Prompt = std::variant<std::string, std::vector<TokenId>, Conversation, Infill>;
 
-using Prompt = std::variant<std::string, std::vector<TokenId>, Conversation>;
+// Adapts what clients send to what this model's template takes. The role "developer" becomes
+// "system". If a call of one of `required` must be the answer, a model whose template shows no
+// tools is told of them.
+void adapt_to_template(Conversation& conversation, std::span<const Tool> required,
+                       const TextModel& text);
 
 // The size of its text.
 size_t prompt_bytes(const Prompt& prompt);
@@ -22,6 +23,9 @@ size_t prompt_bytes(const Prompt& prompt);
 // One that is empty or too long is bad input. A text that is far too long is not read to its end.
 std::vector<TokenId> encode_prompt(Prompt prompt, const TextModel& text,
                                    const EngineLimits& limits);
+
+// With no check of its length.
+std::vector<TokenId> encode_whole(Prompt prompt, const TextModel& text);
 
 // What a conversation with the same system messages and tools, and another question, would have for
 // a prompt. Nothing for any other kind of prompt.

@@ -14,6 +14,12 @@ uint64_t identify(size_t key, std::initializer_list<std::string_view> names) {
   return std::stoull(digest.finish().substr(0, 15), nullptr, 16);
 }
 
+void adapt_for_query(Conversation& conversation, const Query& query, const TextModel& text) {
+  std::vector<Tool> required = callable_tools(conversation.tools, query.tool_choice);
+  if (query.tool_choice.mode != ToolChoice::Mode::kRequired) required.clear();
+  adapt_to_template(conversation, required, text);
+}
+
 }  // namespace
 
 // Encoding takes many times a text's size in memory, so long texts go one at a time.
@@ -66,32 +72,83 @@ std::shared_ptr<void> Service::take_ticket(size_t& holders, size_t most) {
           }};
 }
 
-std::unique_ptr<Service::Call> Service::begin(Query query) {
+// Returns the options of the answers to this prompt.
+CompletionOptions Service::prepare(Prompt prompt, const Query& query,
+                                   std::vector<TokenId>& tokens) {
   ServedModel& served = model();
-  std::shared_ptr<void> ticket = take_ticket(calls_, SIZE_MAX);
-  const bool is_chat = std::holds_alternative<Conversation>(query.prompt);
-  query.options.is_chat = query.options.splits_reasoning = is_chat;
-  std::vector<TokenId> prompt = blaming(is_chat ? "messages" : "prompt", [&] {
-    const auto turn = turn_to_encode(prompt_bytes(query.prompt), query.options.hooks);
+  CompletionOptions options = query.options;
+  AnswerDemands demands{.format = query.format, .choice = query.tool_choice};
+  if (auto* conversation = std::get_if<Conversation>(&prompt)) {
+    adapt_for_query(*conversation, query, served.text);
+    demands.tools = conversation->tools;
+    demands.is_chat = options.is_chat = options.splits_reasoning = true;
+    demands.continues = options.continues = conversation->continues;
+  }
+  blaming(options.is_chat ? "messages" : "prompt", [&] {
+    const auto turn = turn_to_encode(prompt_bytes(prompt), options.hooks);
     const EngineLimits& limits = served.loaded.engine().limits();
     std::optional<Conversation> other =
-        limits.has_state ? with_other_question(query.prompt) : std::nullopt;
-    std::vector<TokenId> tokens = encode_prompt(std::move(query.prompt), served.text, limits);
-    if (other)
-      query.options.system_tokens = count_system_tokens(tokens, *std::move(other), served.text);
-    return tokens;
+        limits.has_state ? with_other_question(prompt) : std::nullopt;
+    tokens = encode_prompt(std::move(prompt), served.text, limits);
+    if (other) options.system_tokens = count_system_tokens(tokens, *std::move(other), served.text);
   });
+  options.rules = make_answer_rules(demands, served.text, tokens);
+  const std::string grammar = std::exchange(options.rules.grammar, {});
+  if (grammar.empty()) return options;
+  options.grammar = served.grammars.find(grammar);
+  if (options.grammar) return options;
+  if (!query.may_compile) throw NeedsCompiling();
+  options.grammar =
+      blaming(query.format.kind == OutputFormat::Kind::kAny ? "tools" : query.format.field,
+              [&] { return served.grammars.compile(grammar, options.hooks.is_gone); });
+  return options;
+}
+
+size_t Service::count_tokens(Query query) {
+  Prompt& prompt = query.prompts.front();
+  if (auto* conversation = std::get_if<Conversation>(&prompt))
+    adapt_for_query(*conversation, query, model().text);
+  const auto turn = turn_to_encode(prompt_bytes(prompt), query.options.hooks);
+  return blaming("messages", [&] { return encode_whole(std::move(prompt), model().text).size(); });
+}
+
+Service::Calls Service::begin(Query query) {
+  model();
+  const std::shared_ptr<void> ticket = take_ticket(calls_, SIZE_MAX);
+  if (query.prompts.size() * query.answers > Query::kMaxAnswers) {
+    bad_field(query.answers > 1 ? "n" : "prompt", "{} answers are more than the limit of {}",
+              query.prompts.size() * query.answers, Query::kMaxAnswers);
+  }
   query.options.client = std::to_string(identify(query.key, {query.host, query.user}));
   query.options.tenant = query.key;
   query.options.prefix_scope =
       access_.prefix_sharing == PrefixSharing::kWithinKey
           ? identify(query.key, {})
           : identify(query.key, {query.host, query.user, query.prompt_cache_key});
+  // Nothing is queued until all is known to be right.
+  std::vector<std::vector<TokenId>> prompts(query.prompts.size());
+  std::vector<CompletionOptions> options;
+  options.reserve(prompts.size());
+  for (size_t i = 0; i < prompts.size(); ++i)
+    options.push_back(prepare(std::move(query.prompts[i]), query, prompts[i]));
+  Calls calls;
+  for (size_t i = 0; i < prompts.size() * query.answers; ++i) {
+    CompletionOptions own = options[i / query.answers];
+    if (own.sampling.seed != kRandomSeed) own.sampling.seed += i % query.answers;
+    calls.push_back(submit(prompts[i / query.answers], std::move(own)));
+    calls.back()->ticket = ticket;
+  }
+  return calls;
+}
+
+std::unique_ptr<Service::Call> Service::submit(const std::vector<TokenId>& prompt,
+                                               CompletionOptions options) {
+  ServedModel& served = model();
   try {
     // NOLINTNEXTLINE(modernize-make-unique): a Completion cannot be moved into place.
-    return std::unique_ptr<Call>(new Call{*this, std::move(ticket),
-                                          Completion(served.loaded.engine(), served.text,
-                                                     std::move(prompt), std::move(query.options))});
+    return std::unique_ptr<Call>(
+        new Call{*this, nullptr,
+                 Completion(served.loaded.engine(), served.text, prompt, std::move(options))});
   } catch (const Error& error) {
     const std::lock_guard lock(mutex_);
     endings_.add_failure(error.code());
@@ -123,6 +180,7 @@ ServiceStats Service::stats() const {
   }
   const std::lock_guard lock(mutex_);
   stats.endings = endings_;
+  stats.responses = log_.counts();
   return stats;
 }
 

@@ -11,6 +11,7 @@
 #include "gateway/api/completion.h"
 #include "gateway/api/live_trace.h"
 #include "gateway/api/prompt.h"
+#include "gateway/api/request_log.h"
 #include "gateway/api/request_memory.h"
 #include "gateway/api/stats.h"
 #include "gateway/chat/text_model.h"
@@ -24,6 +25,7 @@ struct ServedModel {
   TextModel text;
   SamplingOptions sampling;  // For what a request leaves out.
   LoadedModel loaded;
+  GrammarCompiler grammars{text, loaded.engine().limits().vocabulary};
 };
 
 // The same on both ports.
@@ -46,12 +48,24 @@ struct ServiceLimits {
 };
 
 struct Query {
-  Prompt prompt;
+  static constexpr size_t kMaxAnswers = 128;
+
+  std::vector<Prompt> prompts;
+  size_t answers = 1;  // To each.
+  OutputFormat format;
+  ToolChoice tool_choice;
+  bool may_compile = true;    // Otherwise a grammar that is not in the cache throws NeedsCompiling.
   CompletionOptions options;  // The service decides what follows from the rest of the query.
   size_t key = 0;             // From ApiKeys::identify().
   std::string host;           // The client's address, without its port.
   std::string user;
   std::string prompt_cache_key;
+};
+
+// The query should be begun again, on a thread that may wait for seconds.
+class NeedsCompiling : public Error {
+ public:
+  NeedsCompiling() : Error(ErrorCode::kInternal, "the grammar is not compiled yet") {}
 };
 
 // What gRPC and HTTP share: the model, once it has loaded, and the calls in flight. Thread-safe.
@@ -67,12 +81,17 @@ class Service {
     Completion completion;
   };
 
+  // The answers to the first prompt, then those to the second, and so on.
+  using Calls = std::vector<std::unique_ptr<Call>>;
+
   Service(std::string model_name, Access access, ServiceLimits limits)
       : model_name_(std::move(model_name)), access_(std::move(access)), limits_(limits) {}
 
   const Access& access() const { return access_; }
   const ServiceLimits& limits() const { return limits_; }
   RequestMemory& request_memory() { return request_memory_; }
+
+  RequestLog& log() { return log_; }
 
   // Call once.
   void set_model(std::unique_ptr<ServedModel> model);
@@ -83,9 +102,12 @@ class Service {
   // The model has loaded, its workers are up, and it has not withdrawn.
   bool ready() const;
 
-  // Encodes the prompt, which may take a second or two, and queues it. Throws as Completion does,
-  // and kUnavailable while loading or draining.
-  std::unique_ptr<Call> begin(Query query);
+  // Encodes the prompts and compiles their grammar, which may take seconds, and queues them. Throws
+  // as Completion does, and kUnavailable while loading or draining.
+  Calls begin(Query query);
+
+  // Of its first prompt, even if that is longer than the context.
+  size_t count_tokens(Query query);
 
   // Throws kCancelled if the caller leaves before its turn.
   std::vector<TokenId> tokenize(std::string_view text, EncodeOptions options,
@@ -107,6 +129,8 @@ class Service {
 
  private:
   std::shared_ptr<void> take_ticket(size_t& holders, size_t most);
+  CompletionOptions prepare(Prompt prompt, const Query& query, std::vector<TokenId>& tokens);
+  std::unique_ptr<Call> submit(const std::vector<TokenId>& prompt, CompletionOptions options);
   void count_ending(const Completion& completion);
   std::unique_lock<std::mutex> turn_to_encode(size_t bytes, const CallerHooks& caller);
 
@@ -118,6 +142,7 @@ class Service {
   std::atomic<bool> withdrawn_ = false;
   std::mutex long_text_;
   RequestMemory request_memory_;
+  RequestLog log_;
 
   mutable std::mutex mutex_;  // Guards the rest.
   std::condition_variable call_ended_;

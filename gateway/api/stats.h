@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 
 #include "gateway/engine/engine.h"
@@ -35,6 +36,7 @@ struct ServiceStats {
   size_t cold_neurons = 0;
   EngineStats engine;
   Endings endings;
+  std::map<std::pair<std::string, std::string>, uint64_t> responses;  // By protocol and status.
 
   double kv_usage() const;
 

@@ -81,7 +81,7 @@ std::optional<ReasoningTags> find_named_tags(std::string_view source, const Toke
 std::string render_answer(const ChatFormat& chat, std::string_view reasoning) {
   const std::vector<ChatMessage> turns = {
       {"user", "a"}, {"assistant", std::string(kSampleAnswer), std::string(reasoning)}};
-  return chat.try_text(turns, R"({"add_generation_prompt": false})");
+  return chat.try_text({turns, R"({"add_generation_prompt": false})"});
 }
 
 std::optional<ReasoningTags> find_rendered_tags(const ChatFormat& chat) {
@@ -111,7 +111,7 @@ std::optional<ReasoningTags> find_reasoning_tags(const ChatFormat& chat, std::st
 }
 
 bool puts_space_before_answers(const ChatFormat& chat) {
-  const std::string prompt = chat.try_text({{{"user", "a"}}}, {});
+  const std::string prompt = chat.try_text({{{"user", "a"}}});
   return render_answer(chat, {}).starts_with(prompt + " " + std::string(kSampleAnswer));
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "gateway/chat/call_syntax.h"
 #include "gateway/text/unicode.h"
 
 namespace hearth {
@@ -31,7 +32,13 @@ bool adopt_channels(TokenizerSpec& spec) {
   return true;
 }
 
-ChannelSplitter::ChannelSplitter(const Tokenizer& tokenizer, std::span<const TokenId> prompt) {
+bool is_channel_marker(std::string_view name) {
+  return std::ranges::count(kInnerMarkers, name) > 0;
+}
+
+ChannelSplitter::ChannelSplitter(const Tokenizer& tokenizer, std::span<const TokenId> prompt,
+                                 bool reads_calls)
+    : reads_calls_(reads_calls) {
   size_t start = prompt.size();
   while (start > 0 && tokenizer.control_name(prompt[start - 1]) != "<|start|>") --start;
   for (const TokenId token : prompt.subspan(start)) {
@@ -44,6 +51,7 @@ ChannelSplitter::ChannelSplitter(const Tokenizer& tokenizer, std::span<const Tok
 AnswerParts ChannelSplitter::push(std::string_view text) {
   if (in_header_) header_ += text;
   if (in_header_ || text.empty()) return {};
+  if (!function_.empty()) return push_arguments(text);
   const bool follows = std::exchange(reasons_ ? had_reasoning_ : had_text_, true);
   const bool starts = !std::exchange(begun_, true);
   AnswerParts parts;
@@ -51,10 +59,36 @@ AnswerParts ChannelSplitter::push(std::string_view text) {
   return parts;
 }
 
+AnswerParts ChannelSplitter::push_arguments(std::string_view text) {
+  CallPiece piece;
+  if (!std::exchange(begun_, true)) {
+    ++calls_;
+    piece.name = function_;
+    arguments_ = {};
+    held_.clear();
+  }
+  piece.index = calls_ - 1;
+  std::string_view rest = held_.append(text);
+  arguments_.read(rest, piece.arguments);
+  held_.erase(0, held_.size() - rest.size());
+  AnswerParts parts;
+  parts.add(piece);
+  return parts;
+}
+
+// The recipient may come before the channel or after it.
 void ChannelSplitter::push_marker(std::string_view name) {
-  if (std::ranges::count(kInnerMarkers, name) == 0) return;
+  constexpr std::string_view kRecipient = "to=functions.";
+  if (!is_channel_marker(name)) return;
+  if (const size_t at = header_.find(kRecipient); reads_calls_ && at != std::string::npos) {
+    const std::string_view rest = std::string_view(header_).substr(at + kRecipient.size());
+    function_.assign(rest.begin(), std::ranges::find_if_not(rest, is_name_character));
+  }
   if (names_channel_) reasons_ = trim_left(header_).starts_with("analysis");
-  if (name == "<|start|>" || name == "<|end|>") reasons_ = false;
+  if (name == "<|start|>" || name == "<|end|>") {
+    reasons_ = false;
+    function_.clear();
+  }
   in_header_ = name != "<|message|>";
   names_channel_ = name == "<|channel|>";
   has_marked_ = true;

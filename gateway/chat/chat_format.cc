@@ -3,20 +3,17 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "common/base/error.h"
 #include "common/base/log.h"
 #include "gateway/chat/jinja/call.h"
-#include "gateway/chat/jinja/json.h"
 #include "gateway/chat/jinja/template.h"
+#include "gateway/chat/template_variables.h"
 #include "gateway/text/unicode.h"
 
 namespace hearth {
 namespace {
-
-using jinja::Members;
-using jinja::Origin;
-using jinja::Value;
 
 std::string fault_with_remedy(std::string_view fault) {
   return fmt::format(
@@ -25,54 +22,8 @@ std::string fault_with_remedy(std::string_view fault) {
       fault);
 }
 
-Value text_value(std::string_view text, Origin origin = Origin::kTemplate) {
-  return Value::string(jinja::Text(text, origin));
-}
-
-// A role is one of a few fixed words, of which some templates make a token: '<|' + role + '|>'.
-Value list_messages(std::span<const ChatMessage> messages) {
-  jinja::Budget budget;
-  jinja::Items items;
-  for (const ChatMessage& message : messages) {
-    Members members = {{text_value("role"), text_value(message.role)},
-                       {text_value("content"), text_value(message.content, Origin::kInput)}};
-    for (const char* key : {"reasoning_content", "reasoning", "thinking"}) {
-      if (message.reasoning.empty()) break;
-      members.emplace_back(text_value(key), text_value(message.reasoning, Origin::kInput));
-    }
-    items.push_back(Value::dict(std::move(members), budget));
-  }
-  return Value::sequence(jinja::Kind::kList, std::move(items), budget);
-}
-
-// Those that transformers gives. An argument comes before the default that it replaces.
-Members template_variables(std::span<const ChatMessage> messages, std::string_view arguments,
-                           const ChatTokens& tokens) {
-  Members variables;
-  if (!arguments.empty()) {
-    const Value given = jinja::read_json(arguments, "the text of the template's arguments");
-    if (!given.is(jinja::Kind::kDict)) bad_input("the template's arguments are not a JSON object");
-    variables = given.members();
-  }
-  for (const auto& variable : variables) {
-    const std::string name(variable.first.text().view());
-    if (name == "messages" || tokens.texts.contains(name)) {
-      bad_input("'{}' cannot be a template's argument", name);
-    }
-  }
-  variables.insert(variables.end(), {{text_value("messages"), list_messages(messages)},
-                                     {text_value("add_generation_prompt"), Value::boolean(true)},
-                                     {text_value("tools"), Value::none()},
-                                     {text_value("documents"), Value::none()}});
-  for (const auto& [name, text] : tokens.texts) {
-    require_utf8(text, name);
-    variables.emplace_back(text_value(name), text_value(text));
-  }
-  return variables;
-}
-
 // A file that is no template at all, or one that wants content of another shape, renders too.
-jinja::Text render_messages(const jinja::Template& source, const Members& variables,
+jinja::Text render_messages(const jinja::Template& source, const jinja::Members& variables,
                             std::span<const ChatMessage> messages) {
   jinja::Text text = source.render(variables);
   const auto is_question = [](const ChatMessage& message) {
@@ -119,13 +70,36 @@ ChatFormat::ChatFormat(std::string_view source, ChatTokens tokens) : tokens_(std
   }
   try {
     template_ = std::make_shared<jinja::Template>(source);
-    const std::vector<ChatMessage> trial = {{"user", "Hello"}};
-    render_messages(*template_, template_variables(trial, {}, tokens_), trial);
+    const Conversation trial{{{"user", "Hello"}}};
+    render_messages(*template_, template_variables(trial, tokens_, false), trial.messages);
   } catch (const jinja::Rejection&) {  // NOLINT(bugprone-empty-catch)
     // It works, and wants another conversation.
   } catch (const Error& error) {
     fault_ = error.what();
   }
+  Conversation trial = trial_with_tool();
+  shows_tools_ = try_text(trial).find(trial.tools[0].name) != std::string::npos;
+  trial.tools = {Tool::of("bare", std::nullopt, "", false)};
+  fills_tools_ = shows_tools_ && try_text(trial).empty();
+}
+
+void ChatFormat::use_for_tools(std::string_view source) {
+  for_tools_ = std::make_shared<const ChatFormat>(source, tokens_);
+  shows_tools_ = for_tools_->shows_tools();
+}
+
+std::string ChatFormat::nearest_effort(const std::string& effort) const {
+  constexpr auto kEfforts =
+      std::to_array<std::string_view>({"minimal", "low", "medium", "high", "xhigh", "max"});
+  const ptrdiff_t asked = std::ranges::find(kEfforts, effort) - kEfforts.begin();
+  if (asked == std::ssize(kEfforts)) return effort;
+  for (const int step : {0, 1, -1, 2, -2, 3, -3}) {
+    if (asked + step < 0 || asked + step >= std::ssize(kEfforts)) continue;
+    const Conversation trial{.messages = {{"user", "a"}},
+                             .reasoning_effort = std::string(kEfforts[asked + step])};
+    if (!try_text(trial).empty()) return trial.reasoning_effort;
+  }
+  return effort;
 }
 
 void ChatFormat::warn_of_fault() const {
@@ -143,18 +117,35 @@ void ChatFormat::check_messages(std::span<const ChatMessage> messages) const {
   }
 }
 
-jinja::Text ChatFormat::render(std::span<const ChatMessage> messages,
-                               std::string_view arguments) const {
+// A mark after the last message's text shows where to cut, whatever the template trims or adds.
+jinja::Text ChatFormat::render(const Conversation& conversation) const {
+  if (!conversation.continues) return render_whole(conversation);
+  constexpr std::string_view kMark = "6180339887498948";
+  Conversation marked = conversation;
+  if (marked.messages.empty() || marked.messages.back().role != "assistant" ||
+      !marked.messages.back().calls.empty())
+    bad_input("only a last message that is the assistant's, with no tool calls, can be continued");
+  marked.messages.back().content += kMark;
+  const jinja::Text text = render_whole(marked);
+  const size_t end = text.view().rfind(kMark);
+  if (end == std::string_view::npos)
+    bad_input("the chat template leaves out the message that is to be continued");
+  return text.slice(0, end);
+}
+
+jinja::Text ChatFormat::render_whole(const Conversation& conversation) const {
+  if (for_tools_ != nullptr && !conversation.tools.empty())
+    return for_tools_->render_whole(conversation);
   if (!has_template()) {
     bad_input(
         "this model has no chat template; give one with --chat-template FILE, or use a raw prompt "
         "(--raw)");
   }
   if (template_ == nullptr) bad_input("{}", fault_with_remedy(fault_));
-  check_messages(messages);
-  const Members variables = template_variables(messages, arguments, tokens_);
+  check_messages(conversation.messages);
+  const jinja::Members variables = template_variables(conversation, tokens_, fills_tools_);
   try {
-    return render_messages(*template_, variables, messages);
+    return render_messages(*template_, variables, conversation.messages);
   } catch (const jinja::Rejection& rejection) {
     bad_input("the chat template rejects the messages: {}", rejection.what());
   } catch (const Error& error) {
@@ -163,21 +154,28 @@ jinja::Text ChatFormat::render(std::span<const ChatMessage> messages,
 }
 
 std::vector<TokenId> ChatFormat::encode(const Tokenizer& tokenizer,
-                                        std::span<const ChatMessage> messages,
-                                        std::string_view arguments, size_t max_tokens) const {
-  const jinja::Text text = render(messages, arguments);
+                                        const Conversation& conversation, size_t max_tokens) const {
+  const jinja::Text text = render(conversation);
   std::vector<TokenId> ids = tokenizer.encode_parts(parts_by_origin(text), max_tokens);
   open_once(tokens_.opening, ids);
   return ids;
 }
 
-std::string ChatFormat::try_text(std::span<const ChatMessage> messages,
-                                 std::string_view arguments) const {
+std::string ChatFormat::try_text(const Conversation& conversation) const {
   try {
-    return std::string(render(messages, arguments).view());
+    return std::string(render(conversation).view());
   } catch (const Error&) {
     return {};
   }
+}
+
+Conversation trial_with_tool() {
+  return {
+      .messages = {{"user", "a"}},
+      .tools = {Tool::of(
+          "trial_tool", "b",
+          R"({"type": "object", "properties": {"trial_key": {"type": "string", "description": "c"}}, "required": ["trial_key"]})",
+          false)}};
 }
 
 }  // namespace hearth

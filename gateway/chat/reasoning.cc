@@ -5,29 +5,23 @@
 #include "gateway/text/unicode.h"
 
 namespace hearth {
-namespace {
 
-// Without an end that may be the start of `tag`.
-std::string_view before_possible(std::string_view tag, std::string_view text) {
-  size_t start = text.size() - std::min(text.size(), tag.size());
-  while (!tag.starts_with(text.substr(start))) ++start;
-  return text.substr(0, start);
-}
-
-}  // namespace
-
-ReasoningSplitter::ReasoningSplitter(ReasoningTags tags, const Tokenizer& tokenizer,
-                                     std::span<const TokenId> prompt)
-    : tags_(std::move(tags)) {
+bool ends_with_tag(const Tokenizer& tokenizer, std::span<const TokenId> prompt,
+                   std::string_view tag) {
   constexpr size_t kSpaceTokens = 16;
   std::string tail;
-  for (const TokenId token :
-       prompt.last(std::min(prompt.size(), tags_.start.size() + kSpaceTokens))) {
+  for (const TokenId token : prompt.last(std::min(prompt.size(), tag.size() + kSpaceTokens))) {
     const std::string_view piece = tokenizer.piece(token);
     tail += piece.empty() ? "." : piece;  // A marker ends the turn that had the tag.
   }
   tail.erase(tail.find_last_not_of(" \t\r\n") + 1);
-  if (tail.ends_with(tags_.start)) place_ = Place::kAfterStartTag;
+  return tail.ends_with(tag);
+}
+
+ReasoningSplitter::ReasoningSplitter(ReasoningTags tags, const Tokenizer& tokenizer,
+                                     std::span<const TokenId> prompt)
+    : tags_(std::move(tags)) {
+  if (ends_with_tag(tokenizer, prompt, tags_.start)) place_ = Place::kAfterStartTag;
 }
 
 AnswerParts ReasoningSplitter::push(std::string_view text) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "gateway/chat/answer_parts.h"
 #include "gateway/text/tokenizer.h"
 
 namespace hearth {
@@ -13,15 +14,9 @@ struct ReasoningTags {
   std::string start, end;
 };
 
-struct AnswerParts {
-  std::string reasoning, text;
-
-  AnswerParts& operator+=(const AnswerParts& more) {
-    reasoning += more.reasoning;
-    text += more.text;
-    return *this;
-  }
-};
+// Whether a prompt ends with `tag`, but for white space.
+bool ends_with_tag(const Tokenizer& tokenizer, std::span<const TokenId> prompt,
+                   std::string_view tag);
 
 // Parts an answer into the reasoning that it may begin with, and the rest. The tags, and the white
 // space beside them, go to neither. The result does not depend on how the text is cut into pieces.

@@ -38,8 +38,11 @@ std::string StopFinder::push(std::string_view text, Visibility visibility) {
     for (; end < held_.size() && stop.matched < stop.text.size(); ++end) {
       if (sees(stop, end)) stop.matched = stop.advance(stop.matched, held_[end]);
     }
-    size_t& first = stop.matched == stop.text.size() ? first_stop : first_partial;
-    first = std::min(first, start_of_match(stop, end));
+    const bool is_whole = stop.matched == stop.text.size();
+    const size_t begin = start_of_match(stop, end);
+    if (is_whole && begin < first_stop) found_ = stop.text;
+    size_t& first = is_whole ? first_stop : first_partial;
+    first = std::min(first, begin);
   }
   stopped_ = first_stop < held_.size();
   return release(stopped_ ? first_stop : first_partial);

@@ -21,6 +21,8 @@ class StopFinder {
   std::string push(std::string_view text, Visibility visibility = Visibility::kShown);
 
   bool stopped() const { return stopped_; }
+  // The one that it has stopped at, or empty.
+  const std::string& found() const { return found_; }
 
   // What was held back. Call it last.
   std::string finish();
@@ -49,6 +51,7 @@ class StopFinder {
   std::string held_;
   std::vector<Visibility> visibilities_;  // One for each byte of `held_`.
   bool stopped_ = false;
+  std::string found_;
 };
 
 }  // namespace hearth

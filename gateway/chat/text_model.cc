@@ -38,15 +38,17 @@ TextModel build_text_model(TextSpec spec, const std::filesystem::path& model,
                            const std::optional<ChatTemplateFile>& replacement) {
   const ChatTokens tokens = chat_tokens(spec);
   ChatFormat chat;
-  const auto adopt = [&](std::string_view source) {
+  const auto adopt = [&](std::string_view source, std::string_view for_tools = {}) {
     chat = ChatFormat(source, tokens);
+    if (!for_tools.empty()) chat.use_for_tools(for_tools);
     promote_turn_markers(chat, source, spec.tokenizer);
   };
   // Under another template too, the model ends its turns as it was trained to.
-  if (spec.chat_template) adopt(*spec.chat_template);
+  if (spec.chat_template) adopt(*spec.chat_template, spec.tool_template);
   if (replacement) {
     adopt(replacement->source);
-    if (!chat.fault().empty()) {
+    // Some are only for conversations with tools.
+    if (!chat.fault().empty() && !chat.shows_tools()) {
       bad_input("the chat template {} cannot be rendered: {}", replacement->name, chat.fault());
     }
   }
@@ -54,16 +56,30 @@ TextModel build_text_model(TextSpec spec, const std::filesystem::path& model,
       chat, replacement ? replacement->source : spec.chat_template.value_or(""), spec.tokenizer);
   if (tags) show_tags(*tags, spec.tokenizer);
   const bool has_channels = adopt_channels(spec.tokenizer);
+  const CallSyntax* syntax = has_channels ? nullptr : find_call_syntax(chat);
+  // GLM ends its calls by opening the turn of their results.
+  for (const AddedToken& token : spec.tokenizer.added) {
+    if (token.text == "<|observation|>") spec.tokenizer.ends.push_back(token.id);
+  }
+  std::optional<InfillFormat> infill = InfillFormat::find(spec.tokenizer);
   try {
     Tokenizer tokenizer(std::move(spec.tokenizer));
     const bool spaced = tokenizer.adds_leading_space() || puts_space_before_answers(chat);
-    return {std::move(tokenizer), std::move(chat), std::move(tags), spaced, has_channels};
+    return {std::move(tokenizer), std::move(chat), std::move(tags),  spaced,
+            has_channels,         syntax,          std::move(infill)};
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", model.string(), error.what());
   }
 }
 
 }  // namespace
+
+std::string_view TextModel::spelling(TokenId token) const {
+  const std::string_view name = tokenizer.control_name(token);
+  return call_syntax != nullptr && !name.empty() && call_syntax->uses(name)
+             ? name
+             : tokenizer.piece(token);
+}
 
 TextModel load_text_model(const std::filesystem::path& model,
                           const std::optional<ChatTemplateFile>& replacement) {

@@ -4,8 +4,10 @@
 #include <optional>
 #include <string>
 
+#include "gateway/chat/call_syntax.h"
 #include "gateway/chat/chat_format.h"
 #include "gateway/chat/chat_template_file.h"
+#include "gateway/chat/infill.h"
 #include "gateway/chat/reasoning.h"
 #include "gateway/text/tokenizer.h"
 
@@ -18,8 +20,13 @@ struct TextModel {
   Tokenizer tokenizer;
   ChatFormat chat;
   std::optional<ReasoningTags> reasoning_tags;
-  bool answers_start_with_space = false;  // The tokenizer or the template puts it there.
-  bool has_channels = false;              // See channels.h.
+  bool answers_start_with_space = false;    // The tokenizer or the template puts it there.
+  bool has_channels = false;                // See channels.h.
+  const CallSyntax* call_syntax = nullptr;  // Null also with channels.
+  std::optional<InfillFormat> infill;
+
+  // What a token adds to an answer that is constrained. There the markers of calls are text.
+  std::string_view spelling(TokenId token) const;
 };
 
 // `model` is a GGUF file, which may hold only a vocabulary, or a Hugging Face folder. A tokenizer

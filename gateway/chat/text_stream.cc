@@ -15,7 +15,7 @@ AnswerParts TextStream::push(std::string_view piece) {
   std::string characters;
   unfinished_ += piece;
   unfinished_ = std::string(append_repaired_utf8(unfinished_, characters));
-  return cut_at_stop(split(characters));
+  return read_text(split(characters), false);
 }
 
 AnswerParts TextStream::push_control(std::string_view name) {
@@ -39,7 +39,7 @@ AnswerParts TextStream::finish() {
   AnswerParts parts = split(unfinished_.empty() ? "" : kReplacementCharacter);
   if (auto* tags = std::get_if<ReasoningSplitter>(&splitter_)) parts += tags->finish();
   if (auto* channels = std::get_if<ChannelSplitter>(&splitter_)) parts += channels->finish();
-  parts = cut_at_stop(std::move(parts));
+  parts = read_text(std::move(parts), true);
   parts.text += stops_.finish();
   return parts;
 }
@@ -53,7 +53,16 @@ AnswerParts TextStream::split(std::string_view characters) {
   return {.text = std::string(characters)};
 }
 
-AnswerParts TextStream::cut_at_stop(AnswerParts parts) {
+AnswerParts TextStream::read_text(AnswerParts parts, bool is_last) {
+  if (calls_) {
+    parts += calls_->push(std::exchange(parts.text, {}));
+    if (is_last) parts += calls_->finish();
+  }
+  if (json_) {
+    std::string_view rest = held_json_.append(std::exchange(parts.text, {}));
+    if (json_->read(rest, parts.text, is_last)) parts.text += std::exchange(rest, {});
+    held_json_.erase(0, held_json_.size() - rest.size());
+  }
   parts.text = stops_.push(parts.text);
   return parts;
 }

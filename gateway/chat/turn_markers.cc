@@ -95,15 +95,37 @@ void promote_usual_markers(std::string_view source, TokenizerSpec& spec) {
   }
 }
 
+// A tool's result could forge these. They stay in the output, where a client may have seen them.
+void promote_tool_markers(const ChatFormat& chat, TokenizerSpec& spec) {
+  Conversation trial = trial_with_tool();
+  trial.messages.push_back(
+      {.role = "assistant", .calls = {{"trial1234", "trial_tool", R"({"trial_key": "d"})"}}});
+  trial.messages.push_back({.role = "tool", .content = "e", .call_id = "trial1234"});
+  AddedTokens markers;
+  for (const AddedToken& token : spec.added) {
+    const std::string_view text = token.text;
+    const bool is_marker = looks_like_marker(text) || text.starts_with("<|") ||
+                           text.ends_with("|>") || text.starts_with("[TOOL_") ||
+                           text.starts_with("[/TOOL_");
+    if (is_marker && !is_control_in(spec, token.id)) markers.insert(token);
+  }
+  const std::vector<bool> is_written = find_in(chat.try_text(trial), markers, spec);
+  for (AddedToken& token : spec.added) {
+    if (!is_written[token.id]) continue;
+    promote(token, false, spec);
+    spec.shown.push_back(token.id);
+  }
+}
+
 }  // namespace
 
 void promote_turn_markers(const ChatFormat& chat, std::string_view source, TokenizerSpec& spec) {
-  constexpr std::string_view kNoPrompt = R"({"add_generation_prompt": false})";
+  constexpr const char* kNoPrompt = R"({"add_generation_prompt": false})";
   const std::vector<ChatMessage> turns = {
       {"system", "a"}, {"user", "b"}, {"assistant", std::string(kTrialAnswer)}, {"user", "c"}};
-  const std::string answered = chat.try_text(std::span(turns).subspan(1, 2), kNoPrompt);
-  const std::string continued = chat.try_text(std::span(turns).subspan(1), kNoPrompt);
-  const std::string written = answered + continued + chat.try_text(turns, kNoPrompt);
+  const std::string answered = chat.try_text({{turns[1], turns[2]}, kNoPrompt});
+  const std::string continued = chat.try_text({{turns[1], turns[2], turns[3]}, kNoPrompt});
+  const std::string written = answered + continued + chat.try_text({turns, kNoPrompt});
   // Where nothing closes the last answer, the model ends it by opening the user's turn.
   const std::string_view closing =
       after_trial_answer(after_trial_answer(answered).empty() ? continued : answered);
@@ -119,6 +141,7 @@ void promote_turn_markers(const ChatFormat& chat, std::string_view source, Token
     const bool closes = closing.starts_with(token.text);
     if (is_written[token.id] || (closes && token.text == "</s>")) promote(token, closes, spec);
   }
+  promote_tool_markers(chat, spec);
 }
 
 }  // namespace hearth

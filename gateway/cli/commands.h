@@ -37,6 +37,7 @@ struct RunArguments {
   CompletionOptions completion;  // Its sampling options come from the flags and the model.
   uint64_t seed = kRandomSeed;
   std::optional<std::string> system;
+  std::optional<std::string> schema_file;
   bool raw = false;
 };
 
@@ -44,6 +45,8 @@ struct ServeArguments {
   std::string grpc_address = "127.0.0.1:50051";
   std::string http_address = "127.0.0.1:8080";  // Or "off".
   std::optional<std::string> key_file, tls_chain, tls_key;
+  std::optional<std::string> alias;
+  std::vector<std::string> origins;
   size_t parallel = 8;
   size_t kv_tokens = 0;  // 0 for what memory allows.
   std::optional<size_t> checkpoints;

@@ -109,6 +109,7 @@ void add_run(CLI::App& parent, Arguments& arguments) {
   };
   app.add_option_function<std::string>("--seed", set_seed, "Makes sampling repeat; -1 is random")
       ->type_name("N");
+  add_file(app, "--json-schema", run.schema_file, "A JSON schema that each answer must fit");
   app.add_flag("--ignore-eos", run.completion.ignore_eos, "Go on past the model's end tokens");
   add_json(app, arguments.common);
   add_engine_options(app, arguments.common);
@@ -125,6 +126,14 @@ void add_serve(CLI::App& parent, Arguments& arguments) {
   add_chat_template(app, arguments.common)->excludes("--synthetic");
   app.add_option("--grpc", serve.grpc_address, "HOST:PORT or unix:PATH")->capture_default_str();
   app.add_option("--http", serve.http_address, "HOST:PORT, or off")->capture_default_str();
+  app.add_option_function<std::string>(
+         "--alias", [&](const std::string& name) { serve.alias = name; },
+         "The model's id in the API (default: MODEL as given)")
+      ->type_name("NAME");
+  app.add_option("--allow-origin", serve.origins,
+                 "Let pages of this origin call over HTTP, as in http://localhost:3000; repeatable")
+      ->type_name("ORIGIN")
+      ->allow_extra_args(false);
   add_file(app, "--api-key-file", serve.key_file,
            "Keys that clients must send, one to a line; see also HEARTH_API_KEY");
   CLI::Option* chain =

@@ -5,7 +5,7 @@
 #include "common/base/function_ref.h"
 #include "common/base/log.h"
 #include "common/base/text_encoding.h"
-#include "gateway/chat/text_model.h"
+#include "gateway/chat/grammar/schema.h"
 #include "gateway/cli/commands.h"
 #include "gateway/cli/plan_json.h"
 #include "gateway/workers/loaded_model.h"
@@ -60,8 +60,12 @@ std::string answer_prompt(LoadedModel& model, const TextModel& text,
     while (!answer.finish) {
       const Completion::Delta delta = completion.next();
       const bool follows = answer.text.empty() && !(answer.reasoning + delta.reasoning).empty();
-      if (!json)
+      if (!json && options.rules.is_json) {
+        std::cerr << delta.reasoning << (follows && !delta.text.empty() ? "\n" : "");
+        print(delta.text);
+      } else if (!json) {
         print(delta.reasoning + (follows && !delta.text.empty() ? "\n\n" : "") + delta.text);
+      }
       answer.append(delta);
     }
   } catch (const Error&) {
@@ -86,6 +90,17 @@ std::string answer_prompt(LoadedModel& model, const TextModel& text,
   return answer.text;
 }
 
+OutputFormat read_schema_file(const std::string& file) {
+  OutputFormat format{OutputFormat::Kind::kJsonSchema, read_text_argument(file)};
+  const Json given = parse_json_object(format.source, file);
+  // Its keys would count as annotations, and so allow any answer.
+  if (given.contains("json_schema") ||
+      (given.contains("schema") && !given.contains("type") && !given.contains("properties")))
+    bad_input("{} holds a response_format; give only the schema that is in it", file);
+  enforceable_schema(format.source);
+  return format;
+}
+
 // Nothing at the end of the input. Empty lines are passed over.
 std::optional<std::string> read_turn() {
   for (std::string line;;) {
@@ -104,6 +119,8 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
   // All that can be refused is checked before the load, which may take minutes.
   const std::optional<std::string> words = read_prompt(arguments.prompt);
   const std::optional<ChatTemplateFile> chat_template = read_chat_template_file(common);
+  AnswerDemands demands;
+  if (arguments.schema_file) demands.format = read_schema_file(*arguments.schema_file);
   LoadOptions options = locate_model(common);
   const Model opened = open_with_profile(common, options);
   const TextModel text = load_text_model(options.model.source.path, chat_template);
@@ -119,9 +136,14 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
   CompletionOptions completion = arguments.completion;
   completion.is_chat = conversation.is_chat();
   // Its template takes no earlier answer that still has its channels.
-  completion.splits_reasoning = completion.is_chat && text.has_channels;
+  completion.splits_reasoning = completion.is_chat && (text.has_channels || arguments.schema_file);
   completion.sampling = choose_sampling(common, options.model.source, opened);
   completion.sampling.seed = arguments.seed;
+
+  demands.is_chat = completion.is_chat;
+  completion.rules = make_answer_rules(demands, text, first);
+  if (!completion.rules.grammar.empty())
+    completion.grammar = GrammarCompiler(text, opened.vocabulary).compile(completion.rules.grammar);
 
   LoadedModel model(options, opened, {.policy = {.reuses_prefixes = true}});
   log::info("{}", model.plan().summary());

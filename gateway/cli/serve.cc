@@ -39,13 +39,16 @@ void share_one_heap() {
 
 Access read_access(const ServeArguments& arguments) {
   Access access{ApiKeys::read(arguments.key_file)};
+  access.origins = AllowedOrigins(arguments.origins);
   if (arguments.share_prefixes) access.prefix_sharing = PrefixSharing::kWithinKey;
   if (arguments.tls_chain)
     access.tls = TlsIdentity::read(*arguments.tls_chain, arguments.tls_key.value());
   return access;
 }
 
-const std::string& name_of_model(const CommonArguments& common) {
+const std::string& name_of_model(const CommonArguments& common, const ServeArguments& arguments) {
+  if (arguments.alias && arguments.alias->empty()) bad_input("--alias is empty");
+  if (arguments.alias) return *arguments.alias;
   const std::string& shape = common.load.model.source.synthetic_shape;
   return shape.empty() ? common.model : shape;
 }
@@ -72,7 +75,7 @@ std::unique_ptr<ServedModel> load_served_model(const CommonArguments& common,
   try {
     // NOLINTNEXTLINE(modernize-make-unique): a LoadedModel cannot be moved into place.
     return std::unique_ptr<ServedModel>(
-        new ServedModel{name_of_model(common), std::move(text),
+        new ServedModel{name_of_model(common, arguments), std::move(text),
                         choose_sampling(common, options.model.source, opened),
                         LoadedModel(options, opened, engine, stop)});
   } catch (const Error&) {
@@ -98,7 +101,7 @@ void serve_command(const CommonArguments& common, const ServeArguments& argument
   std::optional<ListenAddress> http_address;
   if (arguments.http_address != "off")
     http_address = ListenAddress::parse("--http", arguments.http_address, false);
-  Service service(name_of_model(common), read_access(arguments), arguments.limits);
+  Service service(name_of_model(common, arguments), read_access(arguments), arguments.limits);
   StopSignals signals;
   if (common.trace) check_writable(*common.trace);
   const size_t connections =

@@ -45,7 +45,7 @@ void fetch_settings(const Listing& listing, FetchFiles fetch) {
     }
   };
   add({"generation_config.json", "tokenizer.json", "tokenizer_config.json", kSpecialTokens,
-       "chat_template.jinja"});
+       "chat_template.jinja", "additional_chat_templates/tool_use.jinja"});
   if (!listing.contains("tokenizer.json")) {
     add({"vocab.json", "merges.txt", "added_tokens.json", "tokenizer.model", "tekken.json"});
   }

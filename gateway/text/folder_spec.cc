@@ -68,6 +68,14 @@ std::optional<std::string> read_chat_template(const std::filesystem::path& folde
   return read_template_setting(setting);
 }
 
+std::string read_tool_template(const std::filesystem::path& folder, const JsonField& setting) {
+  const std::filesystem::path file = folder / "additional_chat_templates/tool_use.jinja";
+  if (has_entry(file)) return read_text_file(file);
+  const bool has_several =
+      !has_entry(folder / "chat_template.jinja") && (setting.is_list() || setting.is_object());
+  return has_several ? read_template_setting(setting, "tool_use") : "";
+}
+
 std::map<std::string, std::string> read_special_texts(const std::filesystem::path& folder,
                                                       const JsonField& settings) {
   const TokenRoles roles(folder, settings);
@@ -81,13 +89,13 @@ std::map<std::string, std::string> read_special_texts(const std::filesystem::pat
 
 }  // namespace
 
-std::string read_template_setting(const JsonField& setting) {
+std::string read_template_setting(const JsonField& setting, std::string_view name) {
   if (!setting.present()) setting.reject("is missing");
-  if (setting.is_object()) return setting["default"].present() ? setting["default"].text() : "";
+  if (setting.is_object()) return setting.get<std::string>(name, "");
   if (!setting.is_list()) return setting.text();
   std::string source;
-  setting.for_each_item([&source](const JsonField& named) {
-    if (named["name"].text() == "default") source = named["template"].text();
+  setting.for_each_item([&](const JsonField& named) {
+    if (named["name"].text() == name) source = named["template"].text();
   });
   return source;
 }
@@ -102,7 +110,8 @@ TextSpec read_folder_spec(const std::filesystem::path& folder) {
   }
   add_file_ends(spec);
   return {std::move(spec), read_chat_template(folder, settings["chat_template"]),
-          read_special_texts(folder, settings)};
+          read_special_texts(folder, settings),
+          read_tool_template(folder, settings["chat_template"])};
 }
 
 }  // namespace hearth

@@ -282,6 +282,8 @@ TextSpec read_gguf_spec(const Gguf& gguf) {
   if (const auto* source = gguf.find<std::string>("tokenizer.chat_template")) {
     text.chat_template = *source;
   }
+  if (const auto* source = gguf.find<std::string>("tokenizer.chat_template.tool_use"))
+    text.tool_template = *source;
   const std::vector<Token>& tokens = spec.vocabulary.tokens;
   for (const auto& [name, role] : {std::pair("bos_token", "bos"),
                                    {"eos_token", "eos"},

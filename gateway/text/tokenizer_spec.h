@@ -114,6 +114,7 @@ struct TextSpec {
   TokenizerSpec tokenizer;
   std::optional<std::string> chat_template;
   std::map<std::string, std::string> special_texts;  // By a name such as "bos_token".
+  std::string tool_template;  // Some models have another for conversations with tools.
 };
 
 // The two halves of "left right", as files write a merge. Nothing if it has another form.

@@ -259,18 +259,18 @@ def test_null_and_harmless_options_change_nothing(server):
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 # The error must name each key.
 BAD_OPTIONS = {
-    "n": [2, 0, "1"],
+    "n": [129, 0, "1"],
     "best_of": [2],
-    "tools": [[{"type": "function", "function": {"name": "f"}}]],
+    "tools": [5],
     "tool_choice": ["required"],
-    "response_format": [{"type": "json_object"}],
-    "suffix": ["end"],
-    "reasoning_effort": ["low"],
-    "max_token": [5],
+    "response_format": [{"type": "xml"}, {"type": "json_schema"}],
+    "suffix": [5],
+    "functions": [[{"name": "f"}]],
+    "audio": [{}],
     "model": [5],
     "stream": ["true", 1],
-    "stream_options": [True, {"include_usage": 1}, {"other": True}],
-    "max_tokens": [-1, 1.5, "5", 1 << 63, 1 << 64],
+    "stream_options": [True, {"include_usage": 1}],
+    "max_tokens": [-2, 1.5, "5", 1 << 63, 1 << 64],
     "temperature": [-1, "hot", 1e300],
     "top_p": [1.5],
     "top_k": [-2, 1 << 32],
@@ -281,9 +281,8 @@ BAD_OPTIONS = {
     "logit_bias": [[1], {"x": 1}, {"5": "1"}, {"5": 101}, {"-1": 1}, {str((1 << 32) + 5): 1}],
     "logprobs": [21, "yes"],
     "top_logprobs": [3, 21],
-    "stop": [5, [5], {"a": "b"}, {}, [""], ["x"] * 65, "x" * 1025],
+    "stop": [5, [5], {"a": "b"}, {}, ["x"] * 65, "x" * 1025],
     "stop_token_ids": [5, [-1], [1 << 32]],
-    "chat_template_kwargs": ["{}"],
 }
 BAD_MESSAGES = [
     (None, "messages"),
@@ -297,7 +296,7 @@ BAD_MESSAGES = [
     (user([{"type": "text"}]), "messages[0].content[0].text"),
     ([{"role": "assistant", "tool_calls": [{"id": "1"}]}], "messages[0].tool_calls"),
 ]
-BAD_PROMPTS = [None, "", [], [[]], 5, ["a", "b"], [5, "a"], [1.5], [-1], [(1 << 32) + 5]]
+BAD_PROMPTS = [None, "", [], [[]], 5, ["a", 5], [5, "a"], [1.5], [-1], [(1 << 32) + 5]]
 BAD_BODIES = [
     (b"", "JSON"),
     (b"[]", "JSON object"),
@@ -309,7 +308,6 @@ BAD_BODIES = [
     (b'{"prompt": ' + b"[" * 100_000, "64 levels"),
     (b'{"prompt": [' + b"5," * (1 << 20) + b"5]}", "1048576 JSON values"),
     (b'{"prompt": [' + b"{}," * (1 << 18) + b"5]}", "262144 strings"),
-    ({"prompt": "a", "x" + "é" * 100: 1}, "not supported"),
     ({"prompt": [VOCABULARY]}, VOCABULARY),
 ]
 
@@ -330,12 +328,12 @@ def test_bad_input_is_a_400_that_names_it(serve, monkeypatch):
         assert error["param"].startswith(phrase if phrase.startswith("messages") else "messages")
     for prompt in BAD_PROMPTS:
         error = post(server, COMPLETIONS, {"prompt": prompt}).assert_error(400, "prompt")
-        assert error["param"] == "prompt"
+        assert error["param"].startswith("prompt")
     for key, value in {"stop_token_ids": [VOCABULARY], "logit_bias": {VOCABULARY: 1}}.items():
         error = post(server, COMPLETIONS, {"prompt": "a", key: value}).assert_error(400, VOCABULARY)
         assert error["param"] == key
     assert post(server, COMPLETIONS, b"{").assert_error(400)["param"] is None
     for body, phrase in BAD_BODIES:
         post(server, COMPLETIONS, body).assert_error(400, phrase)
-    assert "status 400" in server.process.log()
+    assert "completions 400" in server.process.log()
     assert "secret" not in server.process.log()

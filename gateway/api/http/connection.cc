@@ -18,6 +18,46 @@ struct Connection::Body {
   std::string text;
 };
 
+// A request on its way through other threads. They hold the connection only weakly, so that it
+// always ends on the I/O thread.
+struct Connection::Beginning {
+  void operator()() const {
+    if (weak.expired()) return;
+    std::shared_ptr<Answer> answer;
+    std::exception_ptr refusal;
+    try {
+      const JsonField request = parse_body(body->text);
+      answer = admission.dialect->begin(shared.service, request, query());
+      shared.service.log().note_ignored(request.unread());
+    } catch (const NeedsCompiling&) {
+      return shared.for_grammars(Beginning{shared, weak, body, admission, peer, true});
+    } catch (const std::exception&) {
+      refusal = std::current_exception();
+    }
+    shared.on_io_thread([connection = weak, answer = std::move(answer), refusal]() mutable {
+      if (const auto self = connection.lock()) self->on_begun(std::move(answer), refusal);
+    });
+  }
+
+  Query query() const {
+    Query query{.may_compile = may_compile, .key = admission.key, .host = peer};
+    query.options.hooks.is_gone = [connection = weak] { return connection.expired(); };
+    query.options.hooks.wake = [&state = shared, connection = weak] {
+      state.on_io_thread([connection] {
+        if (const auto self = connection.lock()) self->forward_answer();
+      });
+    };
+    return query;
+  }
+
+  SharedState& shared;
+  std::weak_ptr<Connection> weak;
+  std::shared_ptr<Body> body;
+  Admission admission;
+  std::string peer;
+  bool may_compile = false;
+};
+
 Connection::Connection(SharedState& shared, std::unique_ptr<ClientSocket> socket, std::string peer)
     : shared_(shared),
       socket_(std::move(socket)),
@@ -90,6 +130,8 @@ void Connection::parse() {
 
 void Connection::on_head() {
   head_ = reader_->head();
+  head_.cors_headers = cors_headers(shared_.service.access(), head_);
+  if (!is_for_monitors(head_)) unlogged_.emplace();
   if (!admitted_) head_.keep_alive = false;
   if (!admitted_ && !is_for_monitors(head_)) {
     fail(ErrorCode::kExhausted, "the server is at its limit of {} connections; try again later",
@@ -118,7 +160,6 @@ void Connection::on_body(bool complete) {
   allow_time();
 }
 
-// Other threads hold the connection only weakly, so that it always ends on the I/O thread.
 void Connection::begin_answer() {
   phase_ = Phase::kGenerating;
   if (writing_.empty()) socket_->clear_alarm();
@@ -126,29 +167,7 @@ void Connection::begin_answer() {
   const bool small = body_->text.size() <= RequestMemory::kSmallBytes;
   const SharedState::Executor& in_background =
       small ? shared_.for_small_requests : shared_.for_large_requests;
-  in_background([&shared = shared_, weak = weak_from_this(), body = std::move(body_),
-                 admission = admission_, peer = peer_] {
-    if (weak.expired()) return;
-    std::shared_ptr<Answer> answer;
-    std::exception_ptr refusal;
-    try {
-      Query query;
-      query.key = admission.key;
-      query.host = peer;
-      query.options.hooks.is_gone = [weak] { return weak.expired(); };
-      query.options.hooks.wake = [&shared, weak] {
-        shared.on_io_thread([weak] {
-          if (const auto self = weak.lock()) self->forward_answer();
-        });
-      };
-      answer = admission.dialect->begin(shared.service, parse_body(body->text), std::move(query));
-    } catch (const std::exception&) {
-      refusal = std::current_exception();
-    }
-    shared.on_io_thread([weak, answer = std::move(answer), refusal]() mutable {
-      if (const auto self = weak.lock()) self->on_begun(std::move(answer), refusal);
-    });
-  });
+  in_background(Beginning{shared_, weak_from_this(), std::move(body_), admission_, peer_});
 }
 
 void Connection::on_begun(std::shared_ptr<Answer> answer, const std::exception_ptr& refusal) {
@@ -182,6 +201,7 @@ void Connection::forward_answer() {
         continue;
       }
       const bool last = answer_->finished();
+      if (last) log_end(200);
       if (last) answer_.reset();
       send_piece(kEvents, *news, last);
     }
@@ -200,6 +220,7 @@ void Connection::forward_trace() {
         return socket_->set_alarm(LiveTrace::kPollInterval,
                                   [self = shared_from_this()] { self->forward_trace(); });
       }
+      if (last) log_end(200);
       if (last) trace_.reset();
       send_piece(kJson, piece, last);
     }
@@ -218,16 +239,35 @@ void Connection::send_piece(std::string_view media_type, std::string_view piece,
   send(start + frame_piece(piece, last, head_));
 }
 
-void Connection::refuse(const std::exception& error) { reply(error_reply(error, head_)); }
+void Connection::refuse(const std::exception& error) {
+  const Failure failure = Failure::of(error);
+  if (head_.method.empty()) unlogged_.emplace();
+  if (!streaming_) return reply(error_reply(failure, head_), failure.cause);
+  log_end(failure.status, failure.cause);
+  end_with(frame_piece(answer_ ? answer_->failure_event(failure) : "", true, head_));
+}
 
-void Connection::reply(const Reply& reply) {
-  if (!streaming_) decide_keep_alive();
+void Connection::reply(const Reply& reply, const std::string& cause) {
+  decide_keep_alive();
+  log_end(reply.status, cause);
+  end_with(frame_reply(reply, head_));
+}
+
+void Connection::end_with(const std::string& bytes) {
   phase_ = Phase::kEnding;
   answer_.reset();
   body_.reset();
   reader_.reset();
   allow_time();
-  send(streaming_ ? frame_piece(event(reply.body), true, head_) : frame_reply(reply, head_));
+  send(bytes);
+}
+
+void Connection::log_end(int status, const std::string& cause) {
+  if (!unlogged_) return;
+  shared_.service.log().record(
+      {"http", head_.method.empty() ? "-" : head_.method + " " + head_.path, std::to_string(status),
+       unlogged_->seconds(), answer_ ? answer_->usage() : Usage(), cause});
+  unlogged_.reset();
 }
 
 // With a request half read, nobody knows where the next begins. And a client of a server that is
@@ -295,6 +335,7 @@ void Connection::hang_up() {
 
 void Connection::close() {
   if (std::exchange(phase_, Phase::kClosed) == Phase::kClosed) return;
+  log_end(499, "the client has gone");  // The status is nginx's.
   answer_.reset();
   trace_.reset();
   body_.reset();

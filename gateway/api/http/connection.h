@@ -11,6 +11,7 @@
 #include <span>
 #include <string>
 
+#include "common/base/clock.h"
 #include "gateway/api/http/dialects/dialect.h"
 #include "gateway/api/http/request_reader.h"
 #include "gateway/api/http/routes.h"
@@ -44,6 +45,7 @@ struct SharedState {
   Executor on_io_thread;
   Executor for_small_requests;
   Executor for_large_requests;  // Apart, so that they hold up no small one.
+  Executor for_grammars;        // For a request that must wait for its grammar to compile.
   size_t max_connections = 0;
   const std::time_t started = std::time(nullptr);
   // Only the I/O thread touches the rest.
@@ -73,6 +75,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     kClosed,
   };
   struct Body;
+  struct Beginning;
 
   void await_request();
   void read();
@@ -87,7 +90,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void forward_trace();
   void send_piece(std::string_view media_type, std::string_view piece, bool last);
   void refuse(const std::exception& error);
-  void reply(const Reply& reply);
+  void reply(const Reply& reply, const std::string& cause = {});
+  void end_with(const std::string& bytes);
+  void log_end(int status, const std::string& cause = {});
   void decide_keep_alive();
   void send(std::string_view bytes);
   void write();
@@ -120,7 +125,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   size_t body_bytes_at_alarm_ = 0;
   std::shared_ptr<Answer> answer_;
   std::unique_ptr<LiveTrace> trace_;
-  bool streaming_ = false;  // The 200 has been sent.
+  std::optional<Stopwatch> unlogged_;  // Since its head, until its line is in the log.
+  bool streaming_ = false;             // The 200 has been sent.
 };
 
 }  // namespace hearth::http

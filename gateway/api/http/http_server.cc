@@ -49,6 +49,7 @@ struct HttpServer::State {
                    [this](auto task) { asio::post(small_requests, std::move(task)); },
                .for_large_requests =
                    [this](auto task) { asio::post(large_requests, std::move(task)); },
+               .for_grammars = [this](auto task) { asio::post(grammars, std::move(task)); },
                .max_connections = max_connections},
         acceptor(address, false) {}
 
@@ -85,6 +86,7 @@ struct HttpServer::State {
   http::SharedState shared;
   asio::thread_pool small_requests{kEncodingThreads};
   asio::thread_pool large_requests{kEncodingThreads};
+  asio::thread_pool grammars{GrammarCompiler::kMaxAtOnce};
   Acceptor acceptor;
   std::thread thread;
 };
@@ -108,8 +110,10 @@ HttpServer::~HttpServer() {
     pool->stop();
     pool->join();
   }
+  state_->grammars.stop();
   state_->shared.on_io_thread([state = state_.get()] { state->stop(); });
   state_->thread.join();
+  state_->grammars.join();  // Compiling ends when its connection has.
 }
 
 int HttpServer::port() const { return state_->acceptor.port(); }

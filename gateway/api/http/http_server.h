@@ -8,7 +8,7 @@
 
 namespace hearth {
 
-// The OpenAI-compatible API, on threads of its own. It listens from the start, so that a port in
+// The HTTP API, on threads of its own. It listens from the start, so that a port in
 // use is an error before a long load. Borrows the service. Thread-safe.
 class HttpServer {
  public:

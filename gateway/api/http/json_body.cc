@@ -27,11 +27,15 @@ JsonField parse_body(std::string_view body) {
   if (allocations > kMaxAllocations) {
     bad_input("the request holds more than {} strings, lists and objects", kMaxAllocations);
   }
-  return JsonField::of_request(parse_json_object(body, "the request"));
+  return JsonField::of_request(body);
 }
 
 std::string write_body(const ReplyJson& body) {
   return body.dump(-1, ' ', false, ReplyJson::error_handler_t::replace);
+}
+
+std::string write_exact(const OrderedJson& body) {
+  return body.dump(-1, ' ', false, OrderedJson::error_handler_t::replace);
 }
 
 }  // namespace hearth::http

@@ -15,11 +15,13 @@ namespace hearth::http {
 using ReplyJson = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool,
                                        int64_t, uint64_t, float>;
 
-// A request's body, which must be an object. One that would take far more memory once parsed is bad
-// input.
+// A request's body, which must be an object, and which the result borrows. One that would take far
+// more memory once parsed is bad input.
 JsonField parse_body(std::string_view body);
 
 // As one line. Bytes that are not UTF-8 become U+FFFD.
 std::string write_body(const ReplyJson& body);
+// The same, where numbers need all their digits.
+std::string write_exact(const OrderedJson& body);
 
 }  // namespace hearth::http

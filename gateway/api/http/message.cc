@@ -1,7 +1,7 @@
 #include "gateway/api/http/message.h"
 
 #include "common/base/bad_field.h"
-#include "common/base/log.h"
+#include "gateway/api/request_log.h"
 
 namespace hearth::http {
 namespace {
@@ -39,8 +39,8 @@ int status_of(ErrorCode code) {
   return 500;
 }
 
-std::string_view connection_header(const RequestHead& request) {
-  return request.keep_alive ? "" : "Connection: close\r\n";
+std::string usual_headers(const RequestHead& request) {
+  return request.cors_headers + (request.keep_alive ? "" : "Connection: close\r\n");
 }
 
 }  // namespace
@@ -48,13 +48,12 @@ std::string_view connection_header(const RequestHead& request) {
 Failure Failure::of(const std::exception& exception) {
   const Error error = to_error(exception);
   Failure failure{.status = status_of(error.code()), .message = error.what()};
-  if (const auto* refusal = dynamic_cast<const Refusal*>(&exception)) {
+  const auto* refusal = dynamic_cast<const Refusal*>(&exception);
+  if (refusal != nullptr)
     failure = {refusal->status(), refusal->headers(), printable(refusal->what())};
-  }
-  // Only the status, since a message may quote the prompt.
-  log::debug("an HTTP request failed with status {}", failure.status);
   if (failure.status == 429 || failure.status == 503) failure.headers += "Retry-After: 1\r\n";
   failure.code = names_of(failure.status).code;
+  failure.cause = refusal != nullptr ? std::string(failure.code) : RequestLog::cause_of(exception);
   if (const auto* blamed = dynamic_cast<const BadField*>(&exception)) {
     failure.field = blamed->field();
     if (!blamed->cause().empty()) failure.code = blamed->cause();
@@ -63,9 +62,12 @@ Failure Failure::of(const std::exception& exception) {
 }
 
 std::string frame_reply(const Reply& reply, const RequestHead& request) {
+  if (reply.status == 204)
+    return fmt::format("HTTP/1.1 204 No Content\r\n{}{}\r\n", reply.headers,
+                       usual_headers(request));
   return fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\n{}{}\r\n{}",
                      reply.status, names_of(reply.status).reason, reply.media_type,
-                     reply.body.size(), reply.headers, connection_header(request),
+                     reply.body.size(), reply.headers, usual_headers(request),
                      request.method == "HEAD" ? std::string_view() : reply.body);
 }
 
@@ -74,8 +76,7 @@ std::string frame_stream_start(std::string_view media_type, const RequestHead& r
   return fmt::format(
       "HTTP/1.1 200 OK\r\nContent-Type: {}\r\n"
       "Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n{}{}\r\n",
-      media_type, request.is_old ? "" : "Transfer-Encoding: chunked\r\n",
-      connection_header(request));
+      media_type, request.is_old ? "" : "Transfer-Encoding: chunked\r\n", usual_headers(request));
 }
 
 std::string frame_piece(std::string_view piece, bool last, const RequestHead& request) {
@@ -86,5 +87,9 @@ std::string frame_piece(std::string_view piece, bool last, const RequestHead& re
 }
 
 std::string event(std::string_view data) { return fmt::format("data: {}\n\n", data); }
+
+std::string event(std::string_view name, std::string_view data) {
+  return fmt::format("event: {}\n{}", name, event(data));
+}
 
 }  // namespace hearth::http

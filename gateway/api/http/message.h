@@ -15,8 +15,11 @@ struct RequestHead {
   std::string query;  // Without the question mark.
   std::string host;
   std::string authorization;
+  std::string api_key;  // Anthropic's clients send it in a header of that name.
   std::optional<std::string> origin;
-  bool is_old = false;  // HTTP/1.0, which knows no chunks.
+  std::string requested_headers;  // In a preflight.
+  std::string cors_headers;       // For the reply, each with its line end.
+  bool is_old = false;            // HTTP/1.0, which knows no chunks.
   bool keep_alive = false;
   bool expects_continue = false;
 };
@@ -52,6 +55,7 @@ struct Failure {
   std::string message;
   std::string_view code;             // A literal, for programs to match.
   std::optional<std::string> field;  // Of the request, if one is to blame.
+  std::string cause;                 // For the log.
 
   static Failure of(const std::exception& exception);
 };
@@ -63,5 +67,6 @@ std::string frame_piece(std::string_view piece, bool last, const RequestHead& re
 
 // One server-sent event. `data` is one line.
 std::string event(std::string_view data);
+std::string event(std::string_view name, std::string_view data);
 
 }  // namespace hearth::http

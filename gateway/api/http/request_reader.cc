@@ -50,13 +50,15 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
     head.is_old = version < 11;
   }
 
-  void on_field_impl(beast::http::field field, Text /*name*/, Text text, Code& error) override {
+  void on_field_impl(beast::http::field field, Text name, Text text, Code& error) override {
     if (is_header_done()) return;  // A trailer.
     using Field = beast::http::field;
     const std::string value(text);
     if (field == Field::host) head.host = value;
     if (field == Field::authorization) head.authorization = value;
     if (field == Field::origin) head.origin = value;
+    if (field == Field::access_control_request_headers) head.requested_headers = value;
+    if (beast::iequals(name, "x-api-key")) head.api_key = value;
     if (field == Field::expect) head.expects_continue = lower_case(value) == "100-continue";
     // Beast would take such a body for the next request.
     if (field == Field::transfer_encoding && lower_case(value) != "chunked") {

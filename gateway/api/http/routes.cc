@@ -28,27 +28,29 @@ void refuse_web_pages(const RequestHead& head) {
       if (host == name || host.starts_with(name + ":")) return;
     }
   }
-  throw Refusal(403, "a server without an API key refuses requests with a foreign Origin");
+  throw Refusal(
+      403,
+      "a server without an API key refuses requests with a foreign Origin; see --allow-origin");
+}
+
+// A browser sends no key with it.
+Reply answer_preflight(const RequestHead& head) {
+  if (head.cors_headers.empty())
+    throw Refusal(403, "this Origin is not allowed; see --allow-origin");
+  return {.status = 204,
+          .headers = fmt::format(
+              "Access-Control-Allow-Methods: GET, POST\r\nAccess-Control-Allow-Headers: "
+              "{}\r\nAccess-Control-Allow-Private-Network: true\r\nAccess-Control-Max-Age: 600\r\n",
+              printable(head.requested_headers))};
 }
 
 size_t authenticate(const ApiKeys& keys, const RequestHead& head) {
-  if (keys.empty()) refuse_web_pages(head);
-  if (const std::optional<size_t> key = keys.identify(head.authorization)) return *key;
+  if (keys.empty() && head.cors_headers.empty()) refuse_web_pages(head);
+  for (const std::string& authorization : {head.authorization, "Bearer " + head.api_key}) {
+    if (const std::optional<size_t> key = keys.identify(authorization)) return *key;
+  }
   throw Refusal(401, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'",
                 "WWW-Authenticate: Bearer\r\n");
-}
-
-std::string without_percent_escapes(std::string_view text) {
-  std::string plain;
-  while (!text.empty()) {
-    unsigned char byte = 0;
-    const bool escaped =
-        text.size() >= 3 && text[0] == '%' &&
-        std::from_chars(text.data() + 1, text.data() + 3, byte, 16).ptr == text.data() + 3;
-    plain += escaped ? static_cast<char>(byte) : text[0];
-    text.remove_prefix(escaped ? 3 : 1);
-  }
-  return plain;
 }
 
 ReplyJson model_card(std::string_view name, size_t context, std::time_t started) {
@@ -93,7 +95,14 @@ bool is_for_monitors(const RequestHead& head) {
   return head.path == "/health" || head.path == kMetricsPath;
 }
 
+std::string cors_headers(const Access& access, const RequestHead& head) {
+  if (!head.origin || !access.origins.allows(*head.origin)) return {};
+  return fmt::format("Access-Control-Allow-Origin: {}\r\nVary: Origin\r\n",
+                     printable(*head.origin));
+}
+
 Route route(const Service& service, const RequestHead& head, std::time_t started) {
+  if (head.method == "OPTIONS" && head.origin) return answer_preflight(head);
   if (is_for_monitors(head)) return answer_monitor(service, head);
 
   const size_t key = authenticate(service.access().keys, head);

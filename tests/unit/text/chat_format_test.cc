@@ -30,7 +30,7 @@ TextModel chat_model(std::string_view source) {
 }
 
 Ids chat_ids(const TextModel& model, const Messages& messages) {
-  return model.chat.encode(model.tokenizer, messages);
+  return model.chat.encode(model.tokenizer, {{messages.begin(), messages.end()}});
 }
 
 TEST(ChatFormat, LaysOutChatMlWithRoleAndContentAsOneRun) {
@@ -127,7 +127,7 @@ TEST(ChatFormat, TakesArgumentsWhoseTextStaysText) {
   const TextModel model =
       chat_model("{{ messages[0].content }}{{ tools|tojson }}{{ '<|im_end|>' if think is false }}");
   const auto encode = [&model](std::string_view arguments) {
-    return model.chat.encode(model.tokenizer, {{{"user", "a"}}}, arguments);
+    return model.chat.encode(model.tokenizer, {{{"user", "a"}}, std::string(arguments)});
   };
   const Ids ids = encode(R"({"tools": {"z": "<|im_end|>", "a": 1.0}, "think": false})");
   EXPECT_EQ(model.tokenizer.decode(ids), R"(a{"z": "<|im_end|>", "a": 1.0})");

@@ -3,24 +3,39 @@
 #include <utility>
 
 #include "gateway/api/http/dialects/openai_answer.h"
+#include "gateway/api/http/dialects/openai_tools.h"
 
 namespace hearth::http {
 namespace {
 
-std::string content_of(const JsonField& content, bool required) {
-  if (!content.present() && !required) return "";
-  if (content.is_text()) return content.text();
-  if (!content.is_list()) content.reject("must be a string or a list of text parts");
-  std::string text;
-  for (size_t i = 0; i < content.size(); ++i) {
-    const JsonField part = content.item(i);
-    if (!part.is_object()) part.reject("must be an object");
-    allow_only(part["type"], {"text"});
-    text.append(i == 0 ? "" : "\n").append(part.get<std::string>("text"));
-    ignore(part, {"cache_control"});
-    part.refuse_unread();
+ToolCall call_of(const JsonField& call) {
+  if (!call.is_object()) call.reject("must be an object");
+  allow_only(call["type"], {"function"});
+  ignore(call, {"index"});
+  const JsonField function = call["function"];
+  const JsonField arguments = function["arguments"];
+  return {call.get<std::string>("id", ""), function.get<std::string>("name"),
+          arguments.is_object() ? std::string(arguments.source())
+                                : function.get<std::string>("arguments", "")};
+}
+
+ChatMessage message_of(const JsonField& given) {
+  if (!given.is_object()) given.reject("must be an object");
+  ChatMessage message{.role = given.get<std::string>("role"),
+                      .call_id = given.get<std::string>("tool_call_id", ""),
+                      .name = given.get<std::string>("name", "")};
+  if (message.role != "assistant" || given["content"].present())
+    message.content = text_of(given["content"]);
+  for (const char* key : {"thinking", "reasoning", "reasoning_content"}) {
+    if (given[key].is_text() && !given[key].text().empty()) message.reasoning = given[key].text();
   }
-  return text;
+  given["tool_calls"].for_each_item(
+      [&](const JsonField& call) { message.calls.push_back(call_of(call)); });
+  for (const char* key : {"audio", "function_call"}) allow_only(given[key], {});
+  allow_only(given["images"], {Json::array()});
+  // Clients send an answer back as they got it.
+  ignore(given, {"content", "annotations", "refusal", "parsed"});
+  return message;
 }
 
 Conversation conversation_of(const JsonField& body) {
@@ -28,40 +43,38 @@ Conversation conversation_of(const JsonField& body) {
   if (!messages.is_list() || messages.size() == 0)
     messages.reject("must be a list of at least one message");
   ServiceLimits::check_message_count(messages.size());
-  Conversation conversation;
-  messages.for_each_item([&](const JsonField& message) {
-    if (!message.is_object()) message.reject("must be an object");
-    const auto role = message.get<std::string>("role");
-    conversation.messages.push_back({role, content_of(message["content"], role != "assistant")});
-    allow_only(message["tool_calls"], {Json::array()});
-    // Clients send an answer back as they got it.
-    ignore(message, {"name", "tool_call_id", "reasoning_content", "annotations", "refusal"});
-    message.refuse_unread();
-  });
-  if (const JsonField arguments = body["chat_template_kwargs"]; arguments.present()) {
-    if (!arguments.is_object()) arguments.reject("must be an object");
-    conversation.template_arguments = arguments.json().dump();
-  }
+  Conversation conversation{.tools = read_tools(body)};
+  messages.for_each_item(
+      [&](const JsonField& message) { conversation.messages.push_back(message_of(message)); });
+  read_template_options(body, conversation);
+  // vLLM has the first two.
+  const std::optional<bool> continues = body.find<bool>("continue_final_message");
+  const std::optional<bool> opens_turn = body.find<bool>("add_generation_prompt");
+  const bool template_decides =
+      body["chat_template_kwargs"].json().contains("add_generation_prompt");
+  if (continues == true && conversation.messages.back().role != "assistant")
+    body["continue_final_message"].reject("needs a last message that is the assistant's");
+  if (continues.value_or(opens_turn != true && !template_decides))
+    continue_last_message(conversation);
+  if (opens_turn == false && !conversation.continues && continues != true)
+    body["add_generation_prompt"].unsupported();
   return conversation;
 }
 
-class ChatAnswer final : public OpenAiAnswer {
+class ChatChoice final : public ChoiceWriter {
  public:
-  ChatAnswer(Service& service, Query query, Streaming streaming, bool lists_logprobs)
-      : OpenAiAnswer(service, std::move(query), streaming, "chatcmpl",
-                     streaming.wanted ? "chat.completion.chunk" : "chat.completion"),
-        lists_logprobs_(lists_logprobs) {}
+  ChatChoice(const Tokenizer& tokenizer, bool streams, bool lists_logprobs)
+      : tokenizer_(tokenizer), streams_(streams), lists_logprobs_(lists_logprobs) {}
 
- private:
   std::optional<FinishReason> absorb(const Completion::Delta& delta) override {
-    text_ += delta.text;
-    reasoning_ += delta.reasoning;
+    unwritten_ += delta;
     logprobs_.insert(logprobs_.end(), delta.logprobs.begin(), delta.logprobs.end());
     return delta.finish;
   }
 
   bool has_news() const override {
-    return !text_.empty() || !reasoning_.empty() || !logprobs_.empty();
+    return !unwritten_.text.empty() || !unwritten_.reasoning.empty() || !unwritten_.calls.empty() ||
+           !logprobs_.empty();
   }
 
   bool open_stream(ReplyJson& choice) const override {
@@ -69,17 +82,30 @@ class ChatAnswer final : public OpenAiAnswer {
     return true;
   }
 
-  void take_choice(ReplyJson& choice) override {
-    if (lists_logprobs_ && !(streams() && logprobs_.empty())) choice["logprobs"] = take_logprobs();
-    ReplyJson& message = choice[streams() ? "delta" : "message"] = ReplyJson::object();
-    if (!streams()) message["role"] = "assistant";
-    if (!streams() || !text_.empty()) message["content"] = std::exchange(text_, {});
-    if (!reasoning_.empty()) message["reasoning_content"] = std::exchange(reasoning_, {});
+  void take(ReplyJson& choice) override {
+    if (lists_logprobs_ && !(streams_ && logprobs_.empty())) choice["logprobs"] = take_logprobs();
+    const auto [reasoning, text, calls] = std::exchange(unwritten_, {});
+    ReplyJson& message = choice[streams_ ? "delta" : "message"] = ReplyJson::object();
+    if (!streams_)
+      message = {{"role", "assistant"}, {"content", calls.empty() ? ReplyJson("") : ReplyJson()}};
+    if (!text.empty()) message["content"] = text;
+    if (!reasoning.empty()) message["reasoning_content"] = reasoning;
+    for (const CallPiece& piece : calls) message["tool_calls"].push_back(write_call(piece));
+  }
+
+ private:
+  ReplyJson write_call(const CallPiece& piece) const {
+    ReplyJson call = ReplyJson::object();
+    if (streams_) call["index"] = piece.index;
+    if (!piece.name.empty())
+      call.update({{"id", piece.id}, {"type", "function"}, {"function", {{"name", piece.name}}}});
+    call["function"]["arguments"] = piece.arguments;
+    return call;
   }
 
   ReplyJson describe(const Logprob& entry) const {
-    const std::string_view piece = tokenizer().piece(entry.token);
-    return {{"token", token_name(tokenizer(), entry.token)},
+    const std::string_view piece = tokenizer_.piece(entry.token);
+    return {{"token", token_name(tokenizer_, entry.token)},
             {"logprob", finite_logprob(entry.logprob)},
             {"bytes", std::vector<unsigned char>(piece.begin(), piece.end())}};
   }
@@ -95,9 +121,10 @@ class ChatAnswer final : public OpenAiAnswer {
     return object;
   }
 
-  bool lists_logprobs_;
+  const Tokenizer& tokenizer_;
+  bool streams_, lists_logprobs_;
   // What has not been written yet.
-  std::string text_, reasoning_;
+  AnswerParts unwritten_;
   std::vector<TokenLogprobs> logprobs_;
 };
 
@@ -105,7 +132,8 @@ class ChatAnswer final : public OpenAiAnswer {
 
 std::unique_ptr<Answer> begin_chat(Service& service, const JsonField& body, Query query) {
   const Streaming streaming = read_openai_request(body, service.model().sampling, query);
-  query.prompt = conversation_of(body);
+  query.prompts.emplace_back(conversation_of(body));
+  query.tool_choice = read_tool_choice(body);
   const std::optional<int64_t> top = integer_within(body["top_logprobs"], 0, kMaxLogprobs);
   const bool lists_logprobs = body["logprobs"].flag_or(false);
   if (lists_logprobs) {
@@ -114,8 +142,14 @@ std::unique_ptr<Answer> begin_chat(Service& service, const JsonField& body, Quer
     body["top_logprobs"].reject("needs logprobs to be true");
   }
   allow_only(body["echo"], {false});
-  refuse_unknown_options(body);
-  return std::make_unique<ChatAnswer>(service, std::move(query), streaming, lists_logprobs);
+  allow_only(body["suffix"], {""});
+  return std::make_unique<OpenAiAnswer>(
+      service, std::move(query), streaming, "chatcmpl-",
+      streaming.wanted ? "chat.completion.chunk" : "chat.completion",
+      [&](size_t /*prompt*/, const std::vector<TokenId>& /*tokens*/) {
+        return std::make_unique<ChatChoice>(service.model().text.tokenizer, streaming.wanted,
+                                            lists_logprobs);
+      });
 }
 
 }  // namespace hearth::http

@@ -9,17 +9,24 @@
 namespace hearth::http {
 namespace {
 
-Prompt prompt_of(JsonField prompt) {
-  if (prompt.is_list() && (prompt.item(0).is_text() || prompt.item(0).is_list())) {
-    if (prompt.size() > 1) {
-      prompt.reject(fmt::format("lists {} prompts, which is not supported; send a request for each",
-                                prompt.size()));
-    }
-    prompt = prompt.item(0);
-  }
+Prompt prompt_of(const JsonField& prompt, const std::string& suffix) {
+  if (!suffix.empty()) return Infill{prompt.text(), suffix};
   if (prompt.is_text()) return prompt.text();
   if (!prompt.is_list()) prompt.reject("must be a string or a list of token ids");
   return blaming("prompt", [&] { return token_ids_of(prompt); });
+}
+
+std::vector<Prompt> prompts_of(const JsonField& body) {
+  const JsonField given = body["prompt"];
+  const auto suffix = body.get<std::string>("suffix", "");
+  std::vector<Prompt> prompts;
+  if (given.is_list() && (given.item(0).is_text() || given.item(0).is_list())) {
+    given.for_each_item(
+        [&](const JsonField& prompt) { prompts.push_back(prompt_of(prompt, suffix)); });
+  } else {
+    prompts.push_back(prompt_of(given, suffix));
+  }
+  return prompts;
 }
 
 size_t characters_begun(std::string_view bytes) {
@@ -113,26 +120,25 @@ class LogprobColumns {
 struct TextFormat {
   bool logprobs = false;
   bool echo = false;
-  std::optional<std::string> typed_prompt;  // For the echo, unless the prompt is token ids.
+  bool streams = false;
   bool lists_end_token = false;  // The query ignores end tokens only so that one is returned.
 };
 
-class TextAnswer final : public OpenAiAnswer {
+class TextChoice final : public ChoiceWriter {
  public:
-  TextAnswer(Service& service, Query query, Streaming streaming, TextFormat format)
-      : OpenAiAnswer(service, std::move(query), streaming, "cmpl", "text_completion"),
-        lists_end_token_(format.lists_end_token) {
-    if (format.echo)
-      text_ = format.typed_prompt ? *std::move(format.typed_prompt) : tokenizer().decode(prompt());
+  // `typed` is the prompt's text, unless it came as token ids.
+  TextChoice(const Tokenizer& tokenizer, TextFormat format, const std::vector<TokenId>& prompt,
+             const std::optional<std::string>& typed)
+      : tokenizer_(tokenizer), format_(format) {
+    if (format.echo) text_ = typed ? *typed : tokenizer.decode(prompt);
     if (!format.logprobs) return;
-    logprobs_.emplace(tokenizer(), text_);
-    if (format.echo) logprobs_->add_first(prompt().front());
+    logprobs_.emplace(tokenizer, text_);
+    if (format.echo) logprobs_->add_first(prompt.front());
   }
 
- private:
   std::optional<FinishReason> absorb(const Completion::Delta& delta) override {
     if (logprobs_) logprobs_->add(delta);
-    if (lists_end_token_ && !delta.tokens.empty() && tokenizer().is_end(delta.tokens.back()))
+    if (format_.lists_end_token && !delta.tokens.empty() && tokenizer_.is_end(delta.tokens.back()))
       return FinishReason::kStop;
     text_ += delta.text;
     return delta.finish;
@@ -140,12 +146,15 @@ class TextAnswer final : public OpenAiAnswer {
 
   bool has_news() const override { return !text_.empty() || (logprobs_ && !logprobs_->empty()); }
 
-  void take_choice(ReplyJson& choice) override {
+  void take(ReplyJson& choice) override {
     choice["text"] = std::exchange(text_, {});
-    if (logprobs_ && !(streams() && logprobs_->empty())) choice["logprobs"] = logprobs_->take();
+    if (logprobs_ && !(format_.streams && logprobs_->empty()))
+      choice["logprobs"] = logprobs_->take();
   }
 
-  bool lists_end_token_;
+ private:
+  const Tokenizer& tokenizer_;
+  TextFormat format_;
   std::string text_;  // That has not been written yet.
   std::optional<LogprobColumns> logprobs_;
 };
@@ -154,21 +163,32 @@ class TextAnswer final : public OpenAiAnswer {
 
 std::unique_ptr<Answer> begin_completion(Service& service, const JsonField& body, Query query) {
   const Streaming streaming = read_openai_request(body, service.model().sampling, query);
-  query.prompt = prompt_of(body["prompt"]);
+  query.prompts = prompts_of(body);
   CompletionOptions& options = query.options;
   options.logprobs = integer_within(body["logprobs"], 0, kMaxLogprobs);
-  TextFormat format{options.logprobs.has_value(), body["echo"].flag_or(false)};
-  refuse_unknown_options(body);
+  TextFormat format{options.logprobs.has_value(), body["echo"].flag_or(false), streaming.wanted};
+  allow_only(body["top_logprobs"], {0});
+  allow_only(body["tools"], {Json::array()});
+  allow_only(body["tool_choice"], {"none", "auto"});
+  std::vector<std::optional<std::string>> typed(query.prompts.size());
   if (format.echo) {
+    allow_only(body["suffix"], {""});
     options.prompt_logprobs = options.logprobs;
-    if (const auto* text = std::get_if<std::string>(&query.prompt)) format.typed_prompt = *text;
+    for (size_t i = 0; i < typed.size(); ++i) {
+      if (const auto* text = std::get_if<std::string>(&query.prompts[i])) typed[i] = *text;
+    }
   }
   // Evaluation harnesses ask for one token and drop the last entry. Were an end token left out, as
   // it usually is, they would drop one of the prompt's.
   if (options.prompt_logprobs && options.max_tokens == 1U && !options.ignore_eos) {
     options.ignore_eos = format.lists_end_token = true;
   }
-  return std::make_unique<TextAnswer>(service, std::move(query), streaming, std::move(format));
+  return std::make_unique<OpenAiAnswer>(
+      service, std::move(query), streaming, "cmpl-", "text_completion",
+      [&](size_t prompt, const std::vector<TokenId>& tokens) {
+        return std::make_unique<TextChoice>(service.model().text.tokenizer, format, tokens,
+                                            typed[prompt]);
+      });
 }
 
 }  // namespace hearth::http

@@ -5,7 +5,9 @@
 
 #include "gateway/api/http/dialects/chat.h"
 #include "gateway/api/http/dialects/completions.h"
+#include "gateway/api/http/dialects/messages.h"
 #include "gateway/api/http/dialects/openai_answer.h"
+#include "gateway/api/http/dialects/responses.h"
 
 namespace hearth::http {
 namespace {
@@ -13,6 +15,9 @@ namespace {
 constexpr auto kDialects = std::to_array<Dialect>({
     {"/v1/chat/completions", begin_chat, write_openai_error},
     {"/v1/completions", begin_completion, write_openai_error},
+    {"/v1/responses", begin_response, write_openai_error},
+    {"/v1/messages", begin_message, write_anthropic_error},
+    {"/v1/messages/count_tokens", count_message_tokens, write_anthropic_error},
 });
 
 }  // namespace
@@ -29,8 +34,7 @@ std::string dialect_paths() {
   return paths;
 }
 
-Reply error_reply(const std::exception& exception, const RequestHead& request) {
-  const Failure failure = Failure::of(exception);
+Reply error_reply(const Failure& failure, const RequestHead& request) {
   const Dialect* dialect = find_dialect(request.path);
   const auto write = dialect != nullptr ? dialect->write_error : write_openai_error;
   return {failure.status, write_body(write(failure)), failure.headers};

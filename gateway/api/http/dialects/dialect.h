@@ -26,12 +26,18 @@ class Answer {
   // none; or else an empty string, until it finishes with the whole body. Throws if the generation
   // failed.
   virtual std::optional<std::string> advance() = 0;
+
+  // What ends a stream that has failed.
+  virtual std::string failure_event(const Failure& failure) = 0;
+
+  virtual Usage usage() const = 0;  // So far.
 };
 
 struct Dialect {
   std::string_view path;
   // Reads the body into `query`, which says who asks, and begins it. What is malformed or not
-  // supported is bad input that names the field. It may take as long as tokenizing does.
+  // supported is bad input that names the field. It may take as long as Service::begin(), and
+  // throws as that does.
   std::unique_ptr<Answer> (*begin)(Service& service, const JsonField& body, Query query);
   ReplyJson (*write_error)(const Failure& failure);
 };
@@ -43,6 +49,6 @@ const Dialect* find_dialect(std::string_view path);
 std::string dialect_paths();
 
 // In the dialect of the request's path, or else in OpenAI's.
-Reply error_reply(const std::exception& exception, const RequestHead& request);
+Reply error_reply(const Failure& failure, const RequestHead& request);
 
 }  // namespace hearth::http

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "common/base/bad_field.h"
+#include "gateway/api/http/dialects/openai_tools.h"
 
 namespace hearth::http {
 namespace {
@@ -29,6 +30,7 @@ SamplingOptions sampling_of(const JsonField& body, SamplingOptions sampling) {
   read("temperature", sampling.temperature);
   read("top_p", sampling.top_p);
   read("min_p", sampling.min_p);
+  read("repeat_penalty", sampling.repetition_penalty);
   read("repetition_penalty", sampling.repetition_penalty);
   read("presence_penalty", sampling.presence_penalty);
   read("frequency_penalty", sampling.frequency_penalty);
@@ -44,14 +46,15 @@ SamplingOptions sampling_of(const JsonField& body, SamplingOptions sampling) {
 }
 
 void read_ending(const JsonField& body, CompletionOptions& options) {
-  for (const std::string_view key : {"max_tokens", "max_completion_tokens"}) {
-    const auto limit = integer_within(body[key], 0, std::numeric_limits<int64_t>::max());
-    if (limit) options.max_tokens = std::min(*limit, kMaxInt32);
+  for (const std::string_view key :
+       {"n_predict", "max_tokens", "max_completion_tokens", "max_output_tokens"}) {
+    const auto limit = integer_within(body[key], -1, std::numeric_limits<int64_t>::max());
+    if (limit && *limit >= 0) options.max_tokens = std::min(*limit, kMaxInt32);
   }
-  const JsonField stop = body["stop"];
+  const JsonField stop = body[body["stop_sequences"].present() ? "stop_sequences" : "stop"];
   const auto add_stop = [&](const JsonField& item) {
     if (!item.is_text()) stop.reject("must be a string or a list of strings");
-    options.stops.push_back(item.text());
+    if (!item.text().empty()) options.stops.push_back(item.text());
   };
   if (stop.is_list()) {
     stop.for_each_item(add_stop);
@@ -76,32 +79,68 @@ Streaming streaming_of(const JsonField& body) {
   const Streaming streaming{body["stream"].flag_or(false), options["include_usage"].flag_or(false)};
   ignore(options, {"include_obfuscation"});
   allow_only(options["continuous_usage_stats"], {false});
-  options.refuse_unread();
   return streaming;
 }
 
 }  // namespace
 
-void refuse_unknown_options(const JsonField& body) {
+void read_options(const JsonField& body, const SamplingOptions& defaults, Query& query) {
   body.find<std::string>("model");
-  ignore(body, {"metadata", "parallel_tool_calls", "prediction", "prompt_cache_retention",
-                "service_tier", "store"});
-  for (const std::string_view key : {"n", "best_of"}) allow_only(body[key], {1});
-  for (const std::string_view key : {"tools", "functions"}) allow_only(body[key], {Json::array()});
-  for (const std::string_view key : {"tool_choice", "function_call"})
-    allow_only(body[key], {"none", "auto"});
-  allow_only(body["response_format"], {Json::object({{"type", "text"}})});
-  allow_only(body["modalities"], {Json::array({"text"})});
-  allow_only(body["suffix"], {""});
-  body.refuse_unread();
+  ignore(body, {"metadata", "prediction", "prompt_cache_retention", "service_tier", "store"});
+  query.options.sampling = sampling_of(body, defaults);
+  read_ending(body, query.options);
+  read_user(body, query);
 }
 
 Streaming read_openai_request(const JsonField& body, const SamplingOptions& defaults,
                               Query& query) {
-  query.options.sampling = sampling_of(body, defaults);
-  read_ending(body, query.options);
-  read_user(body, query);
+  read_options(body, defaults, query);
+  query.answers = integer_within(body["n"], 1, Query::kMaxAnswers).value_or(1);
+  query.format = read_output_format(body);
+  // Passing over one of these would give another answer than was asked for.
+  allow_only(body["best_of"], {query.answers});
+  allow_only(body["functions"], {Json::array()});
+  allow_only(body["function_call"], {"none", "auto"});
+  allow_only(body["modalities"], {Json::array({"text"})});
+  allow_only(body["use_beam_search"], {false});
+  for (const char* key : {"audio", "web_search_options"}) allow_only(body[key], {});
   return streaming_of(body);
+}
+
+std::string text_of(const JsonField& content, std::string_view separator) {
+  if (content.is_text()) return content.text();
+  if (!content.is_list()) content.reject("must be a string or a list of text parts");
+  std::string text;
+  for (size_t i = 0; i < content.size(); ++i) {
+    const JsonField part = content.item(i);
+    if (!part.is_object()) part.reject("must be an object");
+    allow_only(part["type"],
+               {"text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal"});
+    text.append(i == 0 ? "" : separator)
+        .append(part.get<std::string>(part["type"].json() == "refusal" ? "refusal" : "text"));
+    ignore(part, {"annotations", "cache_control", "citations", "logprobs"});
+  }
+  return text;
+}
+
+void read_template_options(const JsonField& body, Conversation& conversation) {
+  if (const JsonField arguments = body["chat_template_kwargs"]; arguments.present())
+    conversation.template_arguments = arguments.source();
+  conversation.enable_thinking = body.find<bool>("enable_thinking");
+  conversation.reasoning_effort = body.get<std::string>("reasoning_effort", "");
+  if (const JsonField reasoning = body["reasoning"]; reasoning.is_object()) {
+    conversation.reasoning_effort =
+        reasoning.get<std::string>("effort", conversation.reasoning_effort);
+    if (const auto enabled = reasoning.find<bool>("enabled"))
+      conversation.enable_thinking = enabled;
+  }
+}
+
+void continue_last_message(Conversation& conversation) {
+  const ChatMessage& last = conversation.messages.back();
+  if (last.role != "assistant" || !last.calls.empty()) return;
+  conversation.continues = !last.content.empty();
+  if (!conversation.continues && conversation.messages.size() > 1) conversation.messages.pop_back();
 }
 
 std::optional<int64_t> integer_within(const JsonField& field, int64_t min, int64_t max) {

@@ -8,8 +8,8 @@
 #include "gateway/api/http/json_body.h"
 #include "gateway/api/service.h"
 
-// What the requests of OpenAI's dialects share. Ranges that do not depend on JSON are left to the
-// service.
+// What the requests of OpenAI's dialects share, and others borrow. Ranges that do not depend on
+// JSON are left to the service.
 namespace hearth::http {
 
 struct Streaming {
@@ -17,12 +17,20 @@ struct Streaming {
   bool with_usage = false;
 };
 
-// Fills in the query's options and its user.
+// Fills in the query's sampling, its ends and its user.
+void read_options(const JsonField& body, const SamplingOptions& defaults, Query& query);
+
+// For completions and chat completions: that, the number of answers and their format.
 Streaming read_openai_request(const JsonField& body, const SamplingOptions& defaults, Query& query);
 
-// Last of all. It passes over options that cannot change the answer, and over the values with which
-// others ask for nothing.
-void refuse_unknown_options(const JsonField& body);
+// A string, or a list of parts that hold text. Other parts, such as images, are refused.
+std::string text_of(const JsonField& content, std::string_view separator = "\n");
+
+// The template's arguments, and the switches for reasoning that clients put at the top.
+void read_template_options(const JsonField& body, Conversation& conversation);
+
+// A last message that is the assistant's is a start for the answer. An empty one is dropped.
+void continue_last_message(Conversation& conversation);
 
 std::optional<int64_t> integer_within(const JsonField& field, int64_t min, int64_t max);
 std::vector<TokenId> token_ids_of(const JsonField& list);
