@@ -9,6 +9,7 @@ from pathlib import Path
 
 import gguf
 
+from support import schemas, tool_formats
 from support import tokenizer_files as files
 from support.architectures import ARCHITECTURES, MIXTURES
 from support.delta_net import DeltaNet
@@ -17,6 +18,7 @@ from support.model_folder import write_folder, write_mxfp4_folder
 from support.powerinfer_file import with_predictors, write_powerinfer
 from support.profile_file import PREDICTOR, THRESHOLD, hand_made
 from support.random_templates import VARIABLES, random_template
+from support.templates import jinja2_text
 from support.tiny_model import GPT2, OPT, Config, Model, random_model
 
 SEAL_BYTES = 64
@@ -147,12 +149,26 @@ def tokenizer_seeds(scratch: Path) -> Iterator[bytes]:
     yield packed(files.write_files(scratch / "pieces", pieces), text)
 
 
+def tools_seeds(_: Path) -> Iterator[bytes]:
+    for i, syntax in enumerate(tool_formats.CALLS):
+        message = tool_formats.calling([("f", tool_formats.HARD_ARGUMENTS), ("f", {})], "Wait. ")
+        answer = jinja2_text(tool_formats.template_for(syntax), {"messages": [message]}).split(
+            ":", 1
+        )[1]
+        leaves = {
+            f"k{k}": leaf for k, leaf in enumerate(schemas.LEAVES[i :: len(tool_formats.CALLS)])
+        }
+        schema = schemas.closed(code={"type": "string"}, **leaves) | {"$defs": schemas.DEFINITIONS}
+        yield f"{json.dumps(schema)}\0{answer}".encode()
+
+
 SEEDS: dict[str, Callable[[Path], Iterator[bytes]]] = {
     "gguf": gguf_seeds,
     "jinja": jinja_seeds,
     "profile": profile_seeds,
     "safetensors": safetensors_seeds,
     "tokenizer": tokenizer_seeds,
+    "tools": tools_seeds,
 }
 
 

@@ -41,6 +41,14 @@ def parent_of(pid):
     return int(stat_fields(Path(f"/proc/{pid}/stat"))[1])
 
 
+def children_of(pid):
+    children = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):  # It has just ended.
+            children += [stat.parent.name] if int(stat_fields(stat)[1]) == pid else []
+    return children
+
+
 def open_files(pid):
     """One for each descriptor."""
     files = []

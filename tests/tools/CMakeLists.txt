@@ -18,6 +18,7 @@ hearth_preload(hearth-openssl-at-exit openssl_at_exit.cc)
 target_link_libraries(hearth-openssl-at-exit PRIVATE OpenSSL::Crypto)
 
 hearth_program(hearth-test-render SOURCES render.cc PRIVATE hearth_jinja)
+hearth_program(hearth-test-chat SOURCES chat.cc PRIVATE hearth_grammar)
 
 if(NOT HEARTH_SANITIZE)  # A sanitizer has its own malloc.
   hearth_preload(hearth-test-count-allocations count_allocations.cc)
