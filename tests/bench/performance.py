@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import constraint_runs
 import draft_runs
 import expert_runs
 import limit_runs
@@ -51,6 +52,7 @@ EXPERIMENTS: dict[str, Callable[[Session], Json]] = {
     **expert_runs.EXPERIMENTS,
     **recent_runs.EXPERIMENTS,
     **draft_runs.EXPERIMENTS,
+    **constraint_runs.EXPERIMENTS,
     "memory": limit_runs.memory,  # It evicts the file that the others share.
     "divergence": quality_runs.divergence,
     "quality": quality_runs.quality,

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from statistics import median
 
+import constraint_runs
 import draft_runs
 import expert_runs
 import recent_runs
@@ -132,6 +133,7 @@ SECTIONS = {
     "experts": expert_runs.section,
     "recent": recent_runs.section,
     **draft_runs.SECTIONS,
+    **constraint_runs.SECTIONS,
     "speed-and-kl": speed_and_kl,
     "sparse-quality": sparse_quality,
     "sparse-speed": speed_tables.sparse_speed,
