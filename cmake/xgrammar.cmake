@@ -13,6 +13,7 @@ target_include_directories(xgrammar SYSTEM
   PRIVATE ${HEARTH_XGRAMMAR}/3rdparty/picojson)
 target_link_libraries(xgrammar PRIVATE Threads::Threads)
 target_compile_options(xgrammar PRIVATE -w)
+target_compile_definitions(xgrammar PRIVATE XGRAMMAR_LOG_CUSTOMIZE=1)  # See grammar/compiler.cc.
 set_target_properties(xgrammar PROPERTIES UNITY_BUILD OFF CXX_STANDARD 17)
 
 # These only read a grammar, which is quick, and optimizing them takes minutes.

@@ -36,6 +36,9 @@ JsonField JsonField::of_file(Json root, std::string name) {
 }
 
 JsonField JsonField::of_request(std::string_view text) {
+  // The parser would take it for the end.
+  if (text.find('\0') != std::string_view::npos)
+    bad_input("the request is not valid JSON: it holds a zero byte");
   const auto document =
       std::make_shared<const Document>("", parse_json_object(text, "the request"), text);
   return {document, &document->root, ""};

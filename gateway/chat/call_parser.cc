@@ -168,7 +168,13 @@ bool CallParser::read_value(std::string_view& rest, AnswerParts& parts) {
       rest[0] == '\n')
     rest.remove_prefix(1);
   const std::string_view tag = syntax_->value_end();
-  const size_t end = rest.find(tag);
+  // In a list or an object, a string may hold that tag.
+  std::string_view after = rest;
+  const bool nests = past_space(rest).starts_with('[') || past_space(rest).starts_with('{');
+  if (std::string ignored;
+      nests && !types_.empty() && !types_.contains("string") && !LooseJson().read(after, ignored))
+    return false;
+  const size_t end = rest.find(tag, rest.size() - after.size());
   const bool ends = end != std::string_view::npos;
   if (!ends && !is_only_text(types_)) return false;
   std::string_view raw = ends ? rest.substr(0, end) : before_possible(tag, rest);

@@ -22,7 +22,7 @@ Value input_value(std::string_view text) {
 }
 
 Value object_from(std::string_view json, std::string_view name) {
-  Value object = jinja::read_json(json, name);
+  Value object = jinja::read_json(json, name, true);
   if (!object.is(jinja::Kind::kDict)) bad_input("{} must be a JSON object", name);
   return object;
 }

@@ -71,7 +71,7 @@ def claude(server):
 
 
 def tokens_after(server, ids):
-    """Of the prompt that Jinja2 makes of both calls' results, where the tool's control token is text."""
+    """Of Jinja2's prompt for both calls' results, where the tool's control token is text."""
     results = [{"role": "tool", "content": "R", "tool_call_id": each} for each in ids]
     tools, rest = jinja2_text(TEMPLATE, {"messages": HISTORY + results, "tools": [WEATHER]}).split(
         "<|im_start|>user"
@@ -154,7 +154,8 @@ def test_the_choice_limits_the_calls(server):
 
 def test_only_a_strict_tool_is_refused_for_what_cannot_be_enforced(server):
     tool = function("f", "", tags={"type": "array", "uniqueItems": True})
-    assert post(server, CHAT, {"messages": user("R"), "tools": [tool]}).status == 200
+    sloppy = function("g", "", a={"type": "any", "required": True, "maximum": 2**64})
+    assert post(server, CHAT, {"messages": user("R"), "tools": [tool, sloppy]}).status == 200
     tool["function"]["strict"] = True
     post(server, CHAT, {"messages": user("R"), "tools": [tool]}).assert_error(
         400, "the tool f", "uniqueItems"

@@ -300,6 +300,7 @@ BAD_PROMPTS = [None, "", [], [[]], 5, ["a", 5], [5, "a"], [1.5], [-1], [(1 << 32
 BAD_BODIES = [
     (b"", "JSON"),
     (b"[]", "JSON object"),
+    (b'{"prompt": "a", "json_schema": {}}\0]]]{', "zero byte"),
     (b'{"prompt": "a"', "JSON"),
     (b'{"prompt": "\xff"}', "JSON"),
     (rb'{"prompt": "\ud800"}', "JSON"),

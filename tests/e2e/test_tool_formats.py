@@ -67,6 +67,38 @@ def test_what_only_starts_like_a_call_stays_text(syntax, text, tmp_path):
     assert (result["content"], result["calls"]) == (text, [])
 
 
+@pytest.mark.parametrize(
+    ("syntax", "answer", "fits"),
+    [
+        ("Llama 3", '{\n "name": "f", "parameters": {"x": oops}}', False),
+        (
+            "GLM-4.7",
+            "<tool_call>f<arg_key>url</arg_key><arg_value>https://a</arg_value><arg_key>x</arg_key>",
+            False,
+        ),
+        (
+            "GLM-4.7",
+            '<tool_call>f<arg_key>list</arg_key><arg_value>["</arg_value>"]</arg_value></tool_call>',
+            True,
+        ),
+        (
+            "Hermes",
+            '<tool_call>\n{"name": "f", "arguments": {"text": "a\\n\\"b"}}\n</tool_call>',
+            True,
+        ),
+    ],
+)
+def test_the_grammar_and_the_parser_agree(syntax, answer, fits, tmp_path):
+    tool = function(
+        "f", "", url={"pattern": "^https://"}, list={"type": "array"}, text={"minLength": 1}
+    )
+    (result,) = chat_cases(model_for(syntax, tmp_path), [case(syntax, answer) | {"tools": [tool]}])
+    assert (result["allowed_bytes"] == len(answer)) == fits
+    if fits:
+        assert calls_in(result)[0][1] in ({"list": ["</arg_value>"]}, {"text": 'a\n"b'})
+        assert result["content"] == ""
+
+
 def test_granite_may_spell_its_tag_another_way(tmp_path):
     answer = '<tool_call>[{"name": "now", "arguments": {}}]'
     (result,) = chat_cases(model_for("Granite 3", tmp_path), [case("Granite 3", answer)])
@@ -152,3 +184,12 @@ def test_a_second_template_serves_conversations_with_tools(serve, tmp_path):
     assert prompt_tokens(tools=HARD_TOOLS) == len(
         encode(jinja2_text(named[1]["template"], {"messages": user("a"), "tools": HARD_TOOLS}))
     )
+
+
+def test_tools_share_one_limit_on_their_complexity(tmp_path):
+    deep = {"type": "integer"}
+    for _ in range(10):
+        deep = {"type": ["array", "array"], "items": deep}
+    tools = [function(f"f{i}", "", a=deep) for i in range(200)]
+    (result,) = chat_cases(model_for("Hermes", tmp_path), [case("Hermes", "a") | {"tools": tools}])
+    assert "too complex" in result["error"]

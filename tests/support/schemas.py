@@ -73,6 +73,27 @@ LEAVES = [
         "anyOf": [{"required": ["a"]}, {"required": ["b"]}],
     },
     {"$ref": "#/$defs/Tree"},
+    {"type": "string", "pattern": "^{[a-z]{2}}$"},
+    {"enum": ["x", "x y"], "pattern": r"^\w+$"},
+    {
+        "type": "string",
+        "format": "email",
+        "pattern": r"^(?!\.)(?!.*\.\.)([\w'+\-\.]*)[\w+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+"
+        r"[A-Za-z]{2,}$",
+    },
+    {
+        "properties": {"never": {"not": {}}, "none": {"type": "array", "items": {"enum": []}}},
+        "required": ["none"],
+    },
+    {
+        "propertyNames": {"enum": ["a", "b"]},
+        "additionalProperties": {"type": "null"},
+        "required": ["a"],
+    },
+    {
+        "oneOf": [{"properties": {"kind": {"const": kind}}} for kind in "ab"],
+        "discriminator": {"propertyName": "kind"},
+    },
     {"$ref": "#/$defs/a~1b%20c", "maximum": 3},
 ]
 DEFINITIONS = {

@@ -52,9 +52,9 @@ Format plain_body(const AnswerBody& body, const CallSyntax& syntax) {
   if (body.text) return format::either({calls, *body.text});
   // With no tag to tell them apart, an answer that starts like an object is a call.
   if (syntax.is_bare) {
-    return format::either(
-        {calls, format::sequence({format::little_space(), format::regex(R"([^{ \n]|\{[^"])"),
-                                  format::text_without({})})});
+    return format::either({calls, format::sequence({format::little_space(),
+                                                    format::regex(R"([^{ \n\t\r]|\{[^" \n\t\r])"),
+                                                    format::text_without({})})});
   }
   Format rules;
   for (const std::string& trigger : syntax.triggers())

@@ -1,6 +1,7 @@
 #include "gateway/chat/grammar/call_grammar.h"
 
 #include <algorithm>
+#include <array>
 
 #include "gateway/chat/grammar/schema.h"
 #include "gateway/chat/grammar/schema_merge.h"
@@ -35,11 +36,20 @@ std::vector<const OrderedJson*> alternatives_of(const OrderedJson& schema,
   return seen;
 }
 
+// Then the value would never be known to have ended.
+bool may_hold_a_tag(const std::string& pattern) {
+  const std::string rest = replace_all(pattern, "\\.", "");
+  return std::ranges::any_of(
+      std::array{".", "[^", "\\D", "<", ":-@", " -~"},
+      [&](const char* part) { return rest.find(part) != std::string::npos; });
+}
+
 // The parameters of one tool, where each has tags of its own. Borrows what it is given.
 class TaggedArguments {
  public:
-  TaggedArguments(const CallSyntax& syntax, const OrderedJson& root, bool strict)
-      : syntax_(syntax), root_(root), strict_(strict) {}
+  TaggedArguments(const CallSyntax& syntax, const OrderedJson& root, bool strict,
+                  SchemaBudget& budget)
+      : syntax_(syntax), root_(root), strict_(strict), budget_(budget) {}
 
   Format write(const OrderedJson& object, std::map<std::string, JsonTypes>& signature) const {
     std::vector<Format> parts = {format::literal("")};
@@ -73,7 +83,8 @@ class TaggedArguments {
  private:
   void refuse_if_strict(const OrderedJson& schema, const char* keyword) const {
     if (schema.contains(keyword))
-      SchemaMerger(root_, strict_).cannot_enforce(keyword, "at the top of this model's calls");
+      SchemaMerger(root_, strict_, budget_)
+          .cannot_enforce(keyword, "at the top of this model's calls");
   }
 
   // With what follows it.
@@ -90,11 +101,12 @@ class TaggedArguments {
           closed.push_back(
               format::literal(item.is_string() ? item.get<std::string>() : item.dump()));
         }
-      } else if (part->contains("pattern")) {
+      } else if (part->contains("pattern") && !may_hold_a_tag(part->at("pattern"))) {
         closed.push_back(format::regex(part->at("pattern").get<std::string>()));
       } else if (type.empty() || type == "string") {
         is_any |= type.empty();
-        for (const char* keyword : {"minLength", "maxLength"}) refuse_if_strict(*part, keyword);
+        for (const char* keyword : {"minLength", "maxLength", "pattern"})
+          refuse_if_strict(*part, keyword);
         choices.push_back(
             format::sequence({format::text_through(end),
                               format::literal(after.substr(after.find(end) + end.size()))}));
@@ -102,6 +114,7 @@ class TaggedArguments {
         OrderedJson whole = *part;
         if (part->dump().find("\"$ref\"") != std::string::npos)
           whole["$defs"] = root_.value("$defs", OrderedJson::object());
+        budget_.spend(whole.dump().size());
         closed.push_back(format::json(whole));
         // Some templates write these as Python does, and their models follow.
         if (type == "boolean" || type == "null")
@@ -118,15 +131,17 @@ class TaggedArguments {
   const CallSyntax& syntax_;
   const OrderedJson& root_;
   bool strict_;
+  SchemaBudget& budget_;
 };
 
 // Arguments are an object, whether or not the schema says so.
 Format arguments_of(const Tool& tool, const CallSyntax& syntax,
-                    std::map<std::string, JsonTypes>& signature) {
+                    std::map<std::string, JsonTypes>& signature, SchemaBudget& budget) {
   constexpr std::string_view kNone = R"({"type": "object", "additionalProperties": false})";
   const bool for_gemma = syntax.arguments == CallSyntax::Arguments::kGemma;
   const SchemaRules rules{tool.strict, for_gemma};
-  OrderedJson schema = enforceable_schema(tool.parameters.empty() ? kNone : tool.parameters, rules);
+  OrderedJson schema =
+      enforceable_schema(tool.parameters.empty() ? kNone : tool.parameters, rules, budget);
   if (schema.empty()) schema = enforceable_schema(R"({"type": "object"})");
   const std::vector<const OrderedJson*> objects = alternatives_of(schema, schema);
   if (!std::ranges::all_of(
@@ -137,7 +152,8 @@ Format arguments_of(const Tool& tool, const CallSyntax& syntax,
   std::vector<Format> choices;
   choices.reserve(objects.size());
   for (const OrderedJson* object : objects)
-    choices.push_back(TaggedArguments(syntax, schema, tool.strict).write(*object, signature));
+    choices.push_back(
+        TaggedArguments(syntax, schema, tool.strict, budget).write(*object, signature));
   return format::either(choices);
 }
 
@@ -146,6 +162,7 @@ Format arguments_of(const Tool& tool, const CallSyntax& syntax,
 CallGrammar::CallGrammar(const CallSyntax& syntax, std::span<const Tool> tools, bool parallel)
     : syntax_(&syntax), parallel_(parallel && !syntax.is_bare) {
   constexpr size_t kMaxNameBytes = 128;
+  SchemaBudget budget;
   for (const Tool& tool : tools) {
     if (tool.name.empty() || tool.name.size() > kMaxNameBytes ||
         !std::ranges::all_of(tool.name, is_name_character)) {
@@ -154,9 +171,15 @@ CallGrammar::CallGrammar(const CallSyntax& syntax, std::span<const Tool> tools, 
     }
     if (signatures_.contains(tool.name)) bad_input("two tools are named {}", tool.name);
     try {
-      arguments_.emplace_back(tool.name, arguments_of(tool, syntax, signatures_[tool.name]));
+      arguments_.emplace_back(tool.name,
+                              arguments_of(tool, syntax, signatures_[tool.name], budget));
     } catch (const Error& error) {
-      fail(error.code(), "the tool {}: {}", tool.name, error.what());
+      if (tool.strict || budget.is_spent())
+        fail(error.code(), "the tool {}: {}", tool.name, error.what());
+      // An agent cannot mend a sloppy schema of somebody else's, so that tool takes any object.
+      signatures_[tool.name].clear();
+      arguments_.emplace_back(
+          tool.name, arguments_of({.parameters = "{}"}, syntax, signatures_[tool.name], budget));
     }
   }
 }

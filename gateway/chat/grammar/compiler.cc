@@ -14,6 +14,20 @@
 #include "gateway/chat/channels.h"
 #include "gateway/chat/grammar/limited_process.h"
 
+// xgrammar calls these. Its warnings quote the request, so they stay out of the log.
+namespace xgrammar {
+
+// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
+[[noreturn]] void LogFatalImpl(const std::string& /*file*/, int /*line*/,
+                               const std::string& message) {
+  throw hearth::Error(hearth::ErrorCode::kBadInput, message);
+}
+void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/,
+                    const std::string& /*message*/) {}
+// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
+
+}  // namespace xgrammar
+
 namespace hearth {
 namespace {
 
@@ -26,15 +40,6 @@ double thread_seconds() {
   timespec now{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
   return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9;
-}
-
-// xgrammar starts a message with the time and a place in its source.
-std::string without_source_places(std::string message) {
-  for (size_t start = 0; (start = message.find(".cc:")) != std::string::npos;) {
-    const size_t end = std::min(message.find(' ', start), message.size());
-    message.erase(0, end + 1);
-  }
-  return message.substr(0, message.find_last_not_of(" \n") + 1);
 }
 
 // xgrammar's classes of characters take surrogates and overlong forms, which are not UTF-8.
@@ -95,7 +100,7 @@ class Matcher final : public Constraint {
     try {
       work();
     } catch (const std::exception& error) {
-      throw ConstraintFailure(without_source_places(error.what()));
+      throw ConstraintFailure(error.what());
     }
     seconds_left_ -= thread_seconds() - start;
     if (seconds_left_ < 0)
@@ -138,14 +143,6 @@ void yield_to_workers(size_t grammar_bytes) {
   constexpr size_t kSmallBytes = size_t{64} << 10;
   setpriority(PRIO_PROCESS, 0,
               getpriority(PRIO_PROCESS, 0) + (grammar_bytes <= kSmallBytes ? 10 : 19));
-}
-
-void try_compiling(const std::string& grammar, const xgrammar::TokenizerInfo& tokens) {
-  try {
-    make_compiler(tokens).CompileStructuralTag(grammar);
-  } catch (const std::runtime_error& error) {
-    bad_input("{}", without_source_places(error.what()));
-  }
 }
 
 }  // namespace
@@ -218,8 +215,8 @@ std::shared_ptr<const CompiledGrammar> GrammarCompiler::compile(
   const auto work = [&] {
     yield_to_workers(grammar.size());
     // Nothing can stop a compiler in this process, so it gets only what another has finished.
-    run_limited([&] { try_compiling(grammar, tokens); }, kLimits, "the schema or grammar",
-                has_left);
+    run_limited([&] { make_compiler(tokens).CompileStructuralTag(grammar); }, kLimits,
+                "the schema or grammar", has_left);
     return state_->compiler.CompileStructuralTag(grammar);
   };
   auto result = std::make_shared<const CachedGrammar>(Digest().add(grammar).finish(),

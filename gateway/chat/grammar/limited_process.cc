@@ -1,6 +1,5 @@
 #include "gateway/chat/grammar/limited_process.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -31,10 +30,9 @@ size_t data_bytes() {
                            int output) {
   constexpr int kOutput = STDERR_FILENO + 1;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  // It must not keep clients' sockets open, and its warnings would quote the request.
+  // It must not keep clients' sockets open.
   dup2(output, kOutput);
   close_range(kOutput + 1, ~0U, 0);
-  dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
   const auto limit = [](auto resource, rlim_t value) {
     const rlimit both{value, value};
     setrlimit(resource, &both);

@@ -10,7 +10,6 @@
 #include "gateway/chat/grammar/schema_merge.h"
 #include "gateway/chat/grammar/schema_pattern.h"
 #include "gateway/chat/jinja/budget.h"
-#include "gateway/text/pattern.h"
 
 namespace hearth {
 namespace {
@@ -49,12 +48,6 @@ double number_or(const OrderedJson& schema, const char* keyword, double fallback
   return schema.contains(keyword) ? schema[keyword].get<double>() : fallback;
 }
 
-bool is_found_in(const std::string& pattern, const std::string& text) {
-  bool found = false;
-  Pattern(pattern).for_each_match(text, [&](size_t, size_t) { found = true; });
-  return found;
-}
-
 // Copies the counts `min<what>` and `max<what>`.
 void copy_counts(const OrderedJson& from, const std::string& what, OrderedJson& to) {
   constexpr double kLargest = 1e9;
@@ -68,8 +61,8 @@ void copy_counts(const OrderedJson& from, const std::string& what, OrderedJson& 
 
 class SchemaWriter {
  public:
-  SchemaWriter(const OrderedJson& root, SchemaRules rules)
-      : merger_(root, rules.strict), rules_(rules) {}
+  SchemaWriter(const OrderedJson& root, SchemaRules rules, SchemaBudget& budget)
+      : merger_(root, rules.strict, budget), rules_(rules), budget_(budget) {}
 
   // What has a reference gets a definition, so that recursion ends.
   OrderedJson write(const OrderedJson& schema) {
@@ -148,6 +141,13 @@ class SchemaWriter {
     return written;
   }
 
+  bool matches(const std::string& pattern, const std::string& text) const {
+    budget_.spend(2048 + 64 * pattern.size());
+    const std::optional<bool> found = is_found_in(pattern, text);
+    if (!found) merger_.cannot_enforce("pattern", "on a value or a key that the schema names");
+    return found.value_or(true);
+  }
+
   bool fits(const OrderedJson& value, const OrderedJson& schema) const {
     const std::string type = json_type_of(value);
     const OrderedJson types = schema.value("type", OrderedJson::array({type}));
@@ -170,7 +170,7 @@ class SchemaWriter {
           std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; }));
       return length >= number_or(schema, "minLength", 0) &&
              length <= number_or(schema, "maxLength", length) &&
-             (!schema.contains("pattern") || is_found_in(schema["pattern"], text));
+             (!schema.contains("pattern") || matches(schema["pattern"], text));
     }
     for (const auto& [kind, keyword] : kTypeKeywords) {
       if (kind == type && schema.contains(keyword))
@@ -217,7 +217,11 @@ class SchemaWriter {
     const double least = number_or(schema, "minimum", above),
                  most = number_or(schema, "maximum", below);
     if (least > most || least >= below || most <= above) throw Unsatisfiable("minimum");
-    return written;
+    // xgrammar writes six decimals.
+    const double first = std::max(std::ceil(least * 1e6), std::floor(above * 1e6) + 1);
+    if (first <= std::min(std::floor(most * 1e6), std::ceil(below * 1e6) - 1)) return written;
+    merger_.cannot_enforce("minimum", "where no number with six decimals is within the bounds");
+    return {{"type", "number"}};
   }
 
   OrderedJson write_integer(const OrderedJson& schema) const {
@@ -253,7 +257,14 @@ class SchemaWriter {
     OrderedJson written = {{"type", "string"}};
     OrderedJson lengths = OrderedJson::object();
     copy_counts(schema, "Length", lengths);
-    if (schema.contains("pattern")) {
+    // A length bans line breaks and quotes, which would spoil a tool's long text.
+    constexpr int kShortText = 256;
+    if (!rules_.strict && lengths.value("maxLength", kShortText + 1) > kShortText) lengths.clear();
+    // zod's pattern for those looks ahead, and takes all that ours gives.
+    const bool is_zod_email = schema.value("format", "") == "email" &&
+                              schema.value("pattern", "").starts_with(R"(^(?!\.)(?!.*\.\.))") &&
+                              lengths.empty();
+    if (schema.contains("pattern") && !is_zod_email) {
       const auto& pattern = schema["pattern"].get_ref<const std::string&>();
       std::optional<std::string> whole;
       if (!lengths.empty()) {
@@ -285,6 +296,15 @@ class SchemaWriter {
     return written;
   }
 
+  // For a value that may be left out.
+  OrderedJson write_or_false(const OrderedJson& schema) {
+    try {
+      return write(schema);
+    } catch (const Unsatisfiable&) {
+      return false;
+    }
+  }
+
   OrderedJson write_array(OrderedJson schema) {
     const OrderedJson prefix = schema.value("prefixItems", OrderedJson::array());
     const OrderedJson items =
@@ -298,7 +318,9 @@ class SchemaWriter {
     copy_counts(schema, "Items", written);
     for (size_t i = 0; static_cast<double>(i) < std::min(prefix_size, most); ++i)
       written["prefixItems"].push_back(write(prefix[i]));
-    written["items"] = most > prefix_size ? write(items) : OrderedJson(false);
+    written["items"] = most > prefix_size ? write_or_false(items) : OrderedJson(false);
+    if (written["items"] == false && number_or(schema, "minItems", 0) > prefix_size)
+      throw Unsatisfiable("items");
     return written;
   }
 
@@ -326,8 +348,18 @@ class SchemaWriter {
             : names;
     if (!names.is_null() && plain_names != OrderedJson{{"type", "string"}}) {
       const bool is_simple = plain_names.contains("enum") || plain_names.contains("pattern");
-      if (!is_simple || !properties.empty() || !patterns.empty())
-        merger_.cannot_enforce("propertyNames", "but as a 'pattern' or an 'enum' for all keys");
+      const auto is_allowed = [&](const auto& item) {
+        return plain_names.contains("enum")
+                   ? std::count(plain_names["enum"].begin(), plain_names["enum"].end(),
+                                item.key()) > 0
+                   : matches("^(" + plain_names["pattern"].get<std::string>() + ")$", item.key());
+      };
+      const auto declared = properties.items();
+      if (!is_simple || !patterns.empty() ||
+          !std::all_of(declared.begin(), declared.end(), is_allowed))
+        merger_.cannot_enforce("propertyNames",
+                               "but as a 'pattern' or an 'enum' that the declared keys fit");
+      if (!properties.empty()) others = false;
       if (is_simple && properties.empty() && others != false)
         written["propertyNames"] = plain_names;
     }
@@ -348,9 +380,14 @@ class SchemaWriter {
       merger_.cannot_enforce("minProperties", "above 1 with keys that are not declared");
     if (required.size() > written.value("maxProperties", SIZE_MAX))
       throw Unsatisfiable("maxProperties");
-    written["additionalProperties"] = others == false ? others : write(others);
-    // xgrammar would let such a key take the place of a declared one that is left out.
-    if (written["properties"].size() < properties.size()) written["additionalProperties"] = false;
+    // xgrammar would let such a key take the place of a declared one that is left out, or is not
+    // ASCII.
+    std::string keys;
+    for (const auto& item : properties.items()) keys += item.key();
+    const bool is_ascii = std::ranges::none_of(keys, [](unsigned char byte) { return byte > 127; });
+    const bool is_open =
+        others != false && is_ascii && written["properties"].size() == properties.size();
+    written["additionalProperties"] = is_open ? write_or_false(others) : OrderedJson(false);
     return written;
   }
 
@@ -363,17 +400,21 @@ class SchemaWriter {
     for (const std::string& key : keys) {
       OrderedJson schema = properties[key];
       for (const auto& item : patterns.items()) {
-        if (is_found_in(item.key(), key)) schema = all_of(schema, item.value());
+        if (matches(item.key(), key)) schema = all_of(schema, item.value());
       }
-      if (schema == false && std::count(required.begin(), required.end(), key) > 0)
-        throw Unsatisfiable("required");
-      if (schema != false) written[key] = write(schema);
+      if (rules_.for_gemma && key.find_first_of(":,{}[]<\"'") != std::string::npos)
+        bad_input("this model's calls cannot have the key '{:.40}'", printable(key));
+      const bool is_required = std::count(required.begin(), required.end(), key) > 0;
+      if (schema == false && is_required) throw Unsatisfiable("required");
+      if (OrderedJson value = is_required ? write(schema) : write_or_false(schema); value != false)
+        written[key] = std::move(value);
     }
     return written;
   }
 
   SchemaMerger merger_;
   SchemaRules rules_;
+  SchemaBudget& budget_;
   std::map<std::string, std::string> names_;  // By the text of a flat schema.
   std::map<std::string, OrderedJson> definitions_;
   size_t count_ = 0, depth_ = 0;
@@ -408,13 +449,18 @@ void check_ending(const std::map<std::string, OrderedJson>& definitions) {
 
 }  // namespace
 
-OrderedJson enforceable_schema(std::string_view text, SchemaRules rules) {
+OrderedJson enforceable_schema(std::string_view text) {
+  SchemaBudget budget;
+  return enforceable_schema(text, {}, budget);
+}
+
+OrderedJson enforceable_schema(std::string_view text, SchemaRules rules, SchemaBudget& budget) {
   constexpr size_t kMaxBytes = size_t{1} << 20;
   constexpr size_t kMaxDefinitions = 1024;
   if (text.size() > kMaxBytes)
     bad_input("the schema is larger than the limit of {}", size_text(kMaxBytes));
   const OrderedJson root = parse_ordered_object(text, "the schema");
-  SchemaWriter writer(root, rules);
+  SchemaWriter writer(root, rules, budget);
   OrderedJson written = writer.write(root);
   if (writer.definitions().size() > kMaxDefinitions)
     bad_input("the schema refers to over {} others", kMaxDefinitions);

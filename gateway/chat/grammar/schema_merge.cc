@@ -169,8 +169,7 @@ void SchemaMerger::cannot_enforce(std::string_view keyword, std::string_view whe
 void SchemaMerger::spend(const OrderedJson& schema) {
   size_t bytes = 256 + schema.dump().size();
   for (const OrderedJson& value : schema) bytes += value.size() * value.size() / 16;
-  if (bytes > bytes_left_) bad_input("the schema is too complex");
-  bytes_left_ -= bytes;
+  budget_.spend(bytes);
 }
 
 const OrderedJson& SchemaMerger::resolve(const OrderedJson& reference) const {
@@ -199,6 +198,12 @@ OrderedJson SchemaMerger::flatten(const OrderedJson& schema, size_t depth) {
   if (flat.contains("not") && (flat["not"] == true || flat["not"] == OrderedJson::object()))
     throw Unsatisfiable("not");
   if (schema.contains("const")) merge_keyword(flat, "enum", list_of(schema["const"]));
+  // pydantic leaves a union's tag optional if it has a default, and only the tag tells its schemas
+  // apart.
+  if (const auto tag = schema.find("discriminator");
+      tag != schema.end() && flat.contains("oneOf") && tag->contains("propertyName") &&
+      tag->at("propertyName").is_string())
+    merge_keyword(flat, "required", list_of(tag->at("propertyName")));
   if (schema.contains("$ref")) flat = merge(flatten(resolve(schema["$ref"]), depth + 1), flat);
   if (!schema.contains("allOf")) return flat;
   if (!schema["allOf"].is_array()) bad_input("the schema's keyword 'allOf' must be a list");

@@ -6,6 +6,7 @@
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "gateway/chat/call_parser.h"
+#include "gateway/chat/grammar/schema.h"
 
 namespace hearth {
 
@@ -15,12 +16,13 @@ class Unsatisfiable : public Error {
   explicit Unsatisfiable(std::string_view keyword);
 };
 
-// Joins the parts of one JSON schema, and bounds the work on it. What is malformed is bad input.
-// Borrows the schema. Not thread-safe.
+// Joins the parts of one JSON schema. What is malformed is bad input.
+// Borrows its arguments. Not thread-safe.
 class SchemaMerger {
  public:
   // Unless `strict`, what cannot be enforced is passed over.
-  SchemaMerger(const OrderedJson& root, bool strict) : root_(root), strict_(strict) {}
+  SchemaMerger(const OrderedJson& root, bool strict, SchemaBudget& budget)
+      : root_(root), strict_(strict), budget_(budget) {}
 
   // An object that asks the same as `schema`, with no annotations, and at its top no `$ref`,
   // `allOf` or `const`. Its `type` is a list.
@@ -43,7 +45,7 @@ class SchemaMerger {
 
   const OrderedJson& root_;
   bool strict_;
-  size_t bytes_left_ = size_t{32} << 20;
+  SchemaBudget& budget_;
 };
 
 // As `type` names it. A whole number is an "integer".

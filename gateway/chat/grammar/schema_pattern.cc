@@ -1,8 +1,14 @@
 #include "gateway/chat/grammar/schema_pattern.h"
 
+#define PCRE2_CODE_UNIT_WIDTH 8
 #include <fmt/core.h>
+#include <pcre2.h>
 
 #include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <memory>
+#include <utility>
 
 #include "gateway/text/unicode.h"
 
@@ -29,7 +35,27 @@ void append_character(std::string_view& pattern, std::string& out) {
 
 // JSON writes these with a backslash, which xgrammar's patterns never do.
 bool demands_escape(std::string_view pattern) {
-  return pattern.starts_with('"') || pattern.starts_with("\\\"") || pattern.starts_with("\\\\");
+  const auto is_escaped = [](uint32_t code) { return code < ' ' || code == '"' || code == '\\'; };
+  if (pattern.size() < 2 || pattern[0] != '\\')
+    return is_escaped(static_cast<unsigned char>(pattern[0]));
+  if (pattern[1] != 'x' && pattern[1] != 'u')
+    return std::string_view("\"\\nrtfvc0").find(pattern[1]) != std::string_view::npos;
+  const std::string_view digits = pattern.substr(2, pattern[1] == 'x' ? 2 : 4);
+  uint32_t code = ' ';
+  std::from_chars(digits.data(), digits.data() + digits.size(), code, 16);
+  return is_escaped(code);
+}
+
+// `members` follow the bracket that opens it.
+bool has_only_escapes(std::string_view members) {
+  while (!members.empty() && demands_escape(members)) {
+    const bool is_escape = members.size() > 1 && members[0] == '\\';
+    members.remove_prefix(std::min<size_t>(members.size(), !is_escape          ? 1
+                                                           : members[1] == 'x' ? 4
+                                                           : members[1] == 'u' ? 6
+                                                                               : 2));
+  }
+  return members.starts_with(']');
 }
 
 // Validators differ on these classes beyond ASCII, so it keeps to what they agree on.
@@ -56,11 +82,12 @@ std::optional<std::string> whole_string_pattern(std::string_view pattern) {
   std::string result;
   Branch branch;
   int depth = 0;
-  bool in_class = false, is_negated = false;
+  bool in_class = false, is_negated = false, in_count = false;
   while (!pattern.empty()) {
     const char c = pattern[0];
     if ((c == '\\' || !in_class) && is_beyond_regular(pattern)) return std::nullopt;
-    if (!in_class && demands_escape(pattern)) return std::nullopt;
+    if (!in_class && (demands_escape(pattern) || (c == '[' && has_only_escapes(pattern.substr(1)))))
+      return std::nullopt;
     if (const std::string_view narrow = narrowed(pattern, in_class, is_negated); !narrow.empty()) {
       branch.text += narrow;
       pattern.remove_prefix(2);
@@ -74,11 +101,9 @@ std::optional<std::string> whole_string_pattern(std::string_view pattern) {
       in_class = c != ']';
     } else if (c == '^' || c == '$') {
       // Within a branch, an anchor could not simply be dropped.
-      const bool is_outermost = c == '^'
-                                    ? branch.text.empty() || branch.text.ends_with('(') ||
-                                          branch.text.ends_with('|') || branch.text.ends_with("(?:")
-                                    : pattern.size() == 1 || pattern[1] == ')' || pattern[1] == '|';
-      if (!is_outermost) return std::nullopt;
+      const bool is_outermost =
+          c == '^' ? branch.text.empty() : pattern.size() == 1 || pattern[1] == '|';
+      if (depth > 0 || !is_outermost) return std::nullopt;
       (c == '^' ? branch.starts : branch.ends) = true;
       pattern.remove_prefix(1);
       continue;
@@ -87,6 +112,12 @@ std::optional<std::string> whole_string_pattern(std::string_view pattern) {
       branch = {};
       pattern.remove_prefix(1);
       continue;
+    } else if (c == '{' || c == '}') {
+      // A brace that is no part of a count stands for itself.
+      const bool was_counting =
+          std::exchange(in_count, c == '{' && pattern.size() > 1 &&
+                                      std::isdigit(static_cast<unsigned char>(pattern[1])) != 0);
+      if (!in_count && !was_counting) branch.text += '\\';
     } else {
       depth += c == '(' ? 1 : c == ')' ? -1 : 0;
     }
@@ -107,6 +138,22 @@ std::optional<std::string> pattern_with_length(std::string_view pattern, size_t 
       fmt::format("^{}{{{},{}}}$", item, min, max ? std::to_string(*max) : ""));
 }
 
+std::optional<bool> is_found_in(const std::string& pattern, const std::string& text) {
+  const std::string limited = "(*LIMIT_MATCH=10000)" + pattern;
+  int error = 0;
+  size_t offset = 0;
+  const std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code(
+      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(limited.data()), limited.size(),
+                    PCRE2_UTF | PCRE2_ALT_BSUX | PCRE2_DOLLAR_ENDONLY, &error, &offset, nullptr),
+      pcre2_code_free);
+  if (code == nullptr) return std::nullopt;
+  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
+      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  const int result = pcre2_match(code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(),
+                                 0, 0, match.get(), nullptr);
+  return result >= PCRE2_ERROR_NOMATCH ? std::optional(result >= 0) : std::nullopt;
+}
+
 std::optional<std::string> pattern_of_format(std::string_view format) {
   const std::string byte = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
   const std::string fourth = "(0[48]|[2468][048]|[13579][26])";
@@ -118,6 +165,9 @@ std::optional<std::string> pattern_of_format(std::string_view format) {
   const std::string time =
       R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
   if (format == "ipv4") return byte + R"((\.)" + byte + "){3}";
+  if (format == "uuid") return "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}";
+  if (format == "email")
+    return R"([A-Za-z0-9]+([._+-][A-Za-z0-9]+)*@([A-Za-z0-9]+(-[A-Za-z0-9]+)*\.)+[A-Za-z]{2,})";
   if (format == "date") return date;
   if (format == "time") return time;
   if (format == "date-time") return date + "T" + time;

@@ -94,7 +94,7 @@ struct JsonWriter {
 // Takes the parser's events, since its own objects either lose the order or take quadratic time.
 class JsonReader final : public Json::json_sax_t {
  public:
-  explicit JsonReader(std::string_view name) : name_(name), open_(1) {}
+  JsonReader(std::string_view name, bool rounds) : name_(name), rounds_(rounds), open_(1) {}
 
   const Value& result() const { return open_[0].items[0]; }
 
@@ -102,11 +102,11 @@ class JsonReader final : public Json::json_sax_t {
   bool boolean(bool flag) override { return add(Value::boolean(flag)); }
   bool number_integer(int64_t number) override { return add(Value::integer(number)); }
   bool number_unsigned(uint64_t number) override {
-    if (number > INT64_MAX) refuse_integer();
+    if (number > INT64_MAX) return number_float(static_cast<double>(number), "");
     return add(Value::integer(static_cast<int64_t>(number)));
   }
   bool number_float(double number, const std::string& text) override {
-    if (text.find_first_not_of("-0123456789") == kNowhere) refuse_integer();
+    if (!rounds_ && text.find_first_not_of("-0123456789") == kNowhere) refuse_integer();
     return add(Value::real(number));
   }
   bool string(std::string& text) override {
@@ -161,6 +161,7 @@ class JsonReader final : public Json::json_sax_t {
   [[noreturn]] void refuse_integer() const { bad_input("{} holds an integer past 64 bits", name_); }
 
   std::string_view name_;
+  bool rounds_;
   Budget budget_;
   std::vector<Container> open_;
 };
@@ -173,8 +174,8 @@ Text write_json(const Value& value, const JsonStyle& style, Budget& budget) {
   return std::move(writer.out);
 }
 
-Value read_json(std::string_view json, std::string_view name) {
-  JsonReader reader(name);
+Value read_json(std::string_view json, std::string_view name, bool rounds_integers) {
+  JsonReader reader(name, rounds_integers);
   Json::sax_parse(json, &reader);
   return reader.result();
 }

@@ -18,7 +18,8 @@ struct JsonStyle {
 
 Text write_json(const Value& value, const JsonStyle& style, Budget& budget);
 
-// Objects keep their order, and all strings have Origin::kInput. `name` is for the error.
-Value read_json(std::string_view json, std::string_view name);
+// Objects keep their order, and all strings have Origin::kInput. `name` is for the error. An
+// integer past 64 bits is bad input, or else becomes a float.
+Value read_json(std::string_view json, std::string_view name, bool rounds_integers = false);
 
 }  // namespace hearth::jinja

@@ -73,7 +73,10 @@ ToolChoice anthropic_tool_choice(const JsonField& given) {
 // Returns whether the client wants to see the thinking.
 bool read_message_request(Service& service, const JsonField& body, Query& query) {
   read_options(body, service.model().sampling, query);
-  query.user = body["metadata"].get<std::string>("user_id", query.user);
+  // Its other keys are the client's own text, which must not reach the log as unknown ones.
+  if (const Json& metadata = body["metadata"].json();
+      metadata.contains("user_id") && metadata["user_id"].is_string())
+    query.user = metadata["user_id"];
   const JsonField messages = body["messages"];
   if (!messages.is_list() || messages.size() == 0)
     messages.reject("must be a list of at least one message");
