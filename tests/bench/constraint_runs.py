@@ -115,7 +115,8 @@ def constraints_table(results: Results) -> str:
         "verdict",
     ]
     waited = spread(figures(result["other"], "beside", "waited"))
-    return f"{table(header, rows)}\n\nThe request with the large schema waited {waited} seconds for its first token."
+    wait = f"The request with the large schema waited {waited} seconds for its first token."
+    return f"{table(header, rows)}\n\n{wait}"
 
 
 EXPERIMENTS: dict[str, Callable[[Session], Json]] = {"constraints": constraints}

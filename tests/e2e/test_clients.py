@@ -26,7 +26,8 @@ from support.tool_formats import write_marked_model
 GREEDY = {"max_tokens": 6, "temperature": 0, "ignore_eos": True}
 FIM = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
 EFFORT_TEMPLATE = (
-    "{% if reasoning_effort is defined and reasoning_effort not in ['low', 'medium', 'xhigh'] %}{{ raise_exception('no') }}{% endif %}"
+    "{% if reasoning_effort is defined and reasoning_effort not in ['low', 'medium', 'xhigh'] %}"
+    "{{ raise_exception('no') }}{% endif %}"
     "{{ reasoning_effort }}{{ enable_thinking }}" + CHAT_TEMPLATE
 )
 

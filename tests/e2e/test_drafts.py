@@ -137,8 +137,8 @@ def test_hot_drafts_learn_what_the_cold_neurons_add(tmp_path):
     )
     for name, values in model.weights.items():
         if name.endswith("up_proj.bias"):
-            values += 3
-        values *= 0.001 if name.endswith("up_proj.weight") else 1
+            values[:] += 3
+        values[:] *= 0.001 if name.endswith("up_proj.weight") else 1
     options = ("--hot-fraction", 0, "--draft", "hot", "--draft-min", 1, "--draft-max", 1)
     path = write_folder(tmp_path / "model", model)
     result = hearth_json(

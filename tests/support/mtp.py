@@ -115,7 +115,7 @@ def head_logits(path, mtp=None, **options):
 
 
 def expected_head_logits(head, hidden_states, layer):
-    """The same from the model's states for TEXT, after its norm, and the head's layer as a function."""
+    """The same from the model's normed states for TEXT, and the head's layer as a function."""
     rows = []
     for length in (42, 43):
         tokens = TEXT[:length]

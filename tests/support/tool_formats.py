@@ -15,7 +15,8 @@ MARKERS = ["[TOOL_CALLS]", "[ARGS]", "<|tool_call|>", "<|tool_call>", "<tool_cal
 GEMMA_VALUE = """
 {%- macro gemma(v) -%}
 {%- if v is string %}<|"|>{{ v }}<|"|>
-{%- elif v is mapping %}{{ '{' }}{% for k, x in v | dictsort %}{{ k }}:{{ gemma(x) }}{{ '' if loop.last else ',' }}{% endfor %}}
+{%- elif v is mapping %}{{ '{' }}{% for k, x in v | dictsort %}
+{{- k }}:{{ gemma(x) }}{{ '' if loop.last else ',' }}{% endfor %}}
 {%- elif v is iterable %}[{% for x in v %}{{ gemma(x) }}{{ '' if loop.last else ',' }}{% endfor %}]
 {%- else %}{{ v | tojson }}{% endif -%}
 {%- endmacro -%}
@@ -24,7 +25,8 @@ GEMMA_VALUE = """
 
 def tagged(before_key, before_value, after):
     value = "{{ v if v is string else v | tojson }}"
-    return f"{{% for k, v in c.arguments.items() %}}{before_key}{{{{ k }}}}{before_value}{value}{after}{{% endfor %}}"
+    argument = f"{before_key}{{{{ k }}}}{before_value}{value}{after}"
+    return f"{{% for k, v in c.arguments.items() %}}{argument}{{% endfor %}}"
 
 
 NAME, ARGUMENTS = "{{ c.name }}", "{{ c.arguments | tojson }}"
@@ -72,7 +74,8 @@ def template_for(syntax):
         + opening
         + "{% for call in m.tool_calls %}{% set c = call.function %}"
         + call
-        + f"{{{{ '' if loop.last else {between!r} }}}}{{% endfor %}}{closing}{{% endif %}}{{% endfor %}}"
+        + f"{{{{ '' if loop.last else {between!r} }}}}{{% endfor %}}"
+        + f"{closing}{{% endif %}}{{% endfor %}}"
     )
 
 
