@@ -16,26 +16,35 @@
 namespace hearth {
 namespace {
 
-constexpr std::array<KnownCard, 18> kCards = {{
-    {"rtx2060", 6, 336},
-    {"rtx2080ti", 11, 616},
-    {"rtx3050", 8, 224},
-    {"rtx3060", 12, 360},
-    {"rtx3060ti", 8, 448},
-    {"rtx3070", 8, 448},
-    {"rtx3080", 10, 760},
-    {"rtx3090", 24, 936},
-    {"rtx4060", 8, 272},
-    {"rtx4060ti", 16, 288},
-    {"rtx4070", 12, 504},
-    {"rtx4080", 16, 717},
-    {"rtx4090", 24, 1008},
-    {"rtx5060", 8, 448},
-    {"rtx5060ti", 16, 448},
-    {"rtx5070", 12, 672},
-    {"rtx5080", 16, 960},
-    {"rtx5090", 32, 1792},
-}};
+// A size in a name marks the rarer of two forms.
+constexpr auto kCards = std::to_array<KnownCard>({
+    {"gtx1660", 6, 192},         {"gtx1660super", 6, 336},
+    {"gtx1660ti", 6, 288},       {"rtx2060", 6, 336},
+    {"rtx206012gb", 12, 336},    {"rtx2060super", 8, 448},
+    {"rtx2070", 8, 448},         {"rtx2070super", 8, 448},
+    {"rtx2080", 8, 448},         {"rtx2080super", 8, 496},
+    {"rtx2080ti", 11, 616},      {"rtx3050", 8, 224},
+    {"rtx30506gb", 6, 168},      {"rtx3060", 12, 360},
+    {"rtx30608gb", 8, 240},      {"rtx3060laptop", 6, 336},
+    {"rtx3060ti", 8, 448},       {"rtx3070", 8, 448},
+    {"rtx3070laptop", 8, 448},   {"rtx3070ti", 8, 608},
+    {"rtx3080", 10, 760},        {"rtx308012gb", 12, 912},
+    {"rtx3080ti", 12, 912},      {"rtx3090", 24, 936},
+    {"rtx3090ti", 24, 1008},     {"rtx4050laptop", 6, 192},
+    {"rtx4060", 8, 272},         {"rtx4060laptop", 8, 256},
+    {"rtx4060ti", 16, 288},      {"rtx4060ti8gb", 8, 288},
+    {"rtx4070", 12, 504},        {"rtx4070laptop", 8, 256},
+    {"rtx4070super", 12, 504},   {"rtx4070ti", 12, 504},
+    {"rtx4070tisuper", 16, 672}, {"rtx4080", 16, 717},
+    {"rtx4080laptop", 12, 432},  {"rtx4080super", 16, 736},
+    {"rtx4090", 24, 1008},       {"rtx4090laptop", 16, 576},
+    {"rtx5050", 8, 320},         {"rtx5060", 8, 448},
+    {"rtx5060ti", 16, 448},      {"rtx5060ti8gb", 8, 448},
+    {"rtx5070", 12, 672},        {"rtx5070ti", 16, 896},
+    {"rtx5080", 16, 960},        {"rtx5090", 32, 1792},
+    {"rtxa4000", 16, 448},       {"rtxa5000", 24, 768},
+    {"rtxa6000", 48, 768},       {"t4", 16, 320},
+});
 
 constexpr size_t kSampleBytes = size_t{320} << 20;  // Well beyond a desktop's caches.
 
@@ -117,16 +126,23 @@ double measure_cpu_speed(const Model& model, size_t threads) {
 std::span<const KnownCard> known_cards() { return kCards; }
 
 const KnownCard& find_card(std::string_view name) {
+  // `nvidia-smi -L` prints "GPU 0: NAME (UUID: ...)".
+  std::string_view middle = name.substr(0, name.find('('));
+  middle.remove_prefix(middle.find(':') + 1);
   std::string plain;
-  for (const unsigned char letter : name) {
+  for (const unsigned char letter : middle) {
     if (std::isalnum(letter) != 0) plain += static_cast<char>(std::tolower(letter));
   }
-  for (const std::string_view word : {"nvidia", "geforce", "rtx"}) {
+  for (const std::string_view word : {"nvidia", "geforce", "tesla"}) {
     if (plain.starts_with(word)) plain.erase(0, word.size());
   }
+  if (plain.ends_with("gpu")) plain.resize(plain.size() - 3);
   std::vector<std::string_view> names;
   for (const KnownCard& card : kCards) {
-    if (card.name == "rtx" + plain) return card;
+    for (const std::string& form :
+         {std::string(card.name), fmt::format("{}{}gb", card.name, card.vram_gib)}) {
+      if (form == plain || form == "rtx" + plain || form == "gtx" + plain) return card;
+    }
     names.push_back(card.name);
   }
   bad_input(
