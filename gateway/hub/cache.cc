@@ -68,6 +68,16 @@ std::optional<uint64_t> size_on_disk(const fs::path& path) {
   return size;
 }
 
+Listing list_folder(const fs::path& folder) {
+  Listing listing;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    if (const std::optional<uint64_t> size = size_on_disk(entry.path()))
+      listing[entry.path().filename().string()].size = *size;
+  }
+  return listing;
+}
+
 RepoCache::RepoCache(const fs::path& root, const std::string& repo)
     : folder_(root / folder_name(repo)), locks_(root / ".locks" / folder_name(repo)) {}
 

@@ -16,6 +16,7 @@ class RepoCache {
  public:
   RepoCache(const std::filesystem::path& root, const std::string& repo);
 
+  const std::filesystem::path& folder() const { return folder_; }
   std::filesystem::path snapshot(const std::string& commit) const;
   std::filesystem::path blob(const std::string& etag) const;
   std::filesystem::path partial_blob(const std::string& etag) const;
@@ -46,6 +47,9 @@ class RepoCache {
   std::filesystem::path folder_;
   std::filesystem::path locks_;
 };
+
+// The files that lie right in a folder.
+Listing list_folder(const std::filesystem::path& folder);
 
 // Nothing unless `path` is, or links to, a regular file.
 std::optional<uint64_t> size_on_disk(const std::filesystem::path& path);

@@ -144,6 +144,14 @@ void check_room(const Downloader& from, const Listing& files) {
 
 }  // namespace
 
+void Downloader::read_head(const std::string& path, uint64_t end, uint64_t ahead,
+                           std::string& head) const {
+  const uint64_t size = listing.at(path).size;
+  if (end > size) bad_input("{}/{} is truncated: it has only {} bytes", client.repo(), path, size);
+  if (end > head.size())
+    fill(*this, Prefix<std::string>{path, size, end + std::min(ahead, size - end), head});
+}
+
 void Downloader::check_gguf(const std::string& path) const {
   const RepoFile& file = listing.at(path);
   if (!options.check_gguf || size_on_disk(cache.snapshot(commit) / path) == file.size) return;
@@ -152,14 +160,9 @@ void Downloader::check_gguf(const std::string& path) const {
   const std::string name = client.repo() + '/' + path;
   std::string head;
   const auto read = [&](uint64_t offset, std::span<std::byte> out) {
-    if (offset > file.size || out.size() > file.size - offset) {
-      bad_input("{} is truncated: it has only {} bytes", name, file.size);
-    }
-    if (out.empty()) return;
     const uint64_t end = offset + out.size();
     // Doubling keeps the requests few, and the bytes linear if each answer starts the file again.
-    const uint64_t wanted = end + std::min(end, file.size - end);
-    if (end > head.size()) fill(*this, Prefix<std::string>{path, file.size, wanted, head});
+    read_head(path, end, end, head);
     std::memcpy(out.data(), head.data() + offset, out.size());
   };
   options.check_gguf({name, file.size, read});

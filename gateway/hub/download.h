@@ -21,6 +21,10 @@ struct Downloader {
   // Shows a file that is not cached to options.check_gguf, and fetches little more than that reads.
   void check_gguf(const std::string& path) const;
 
+  // Extends `head`, which holds the file's first bytes, to at least `end` of them, and perhaps
+  // `ahead` more.
+  void read_head(const std::string& path, uint64_t end, uint64_t ahead, std::string& head) const;
+
   // Skips what is there, checks the disk for the rest, then downloads and verifies each in turn.
   void fetch(std::span<const std::string> paths) const;
 };

@@ -223,6 +223,30 @@ std::vector<std::string> choose_gguf(const ModelName& name, const Listing& listi
   return std::move(gguf.parts);
 }
 
+std::vector<GgufModel> list_gguf_models(const Listing& listing) {
+  const std::vector<GgufFiles> candidates = gguf_candidates(listing);
+  const std::vector<GgufFiles> whole = models_among(candidates);
+  std::vector<GgufModel> models;
+  for (const GgufFiles& files : whole) {
+    if (!files.complete()) continue;
+    GgufModel& model = models.emplace_back(GgufModel{files.part_name(1), files.parts});
+    for (const std::string& part : files.parts) model.bytes += listing.at(part).size;
+    // A tag starts at a word, and a variant's keeps its own.
+    for (size_t at = files.stem.size(); at-- > 1;) {
+      const std::string tag = files.stem.substr(at);
+      if (std::string_view("/-.").find(files.stem[at - 1]) == std::string_view::npos) continue;
+      const std::vector<std::string> before = words_of(files.stem.substr(0, at));
+      if (!before.empty() && is_variant_word(before.back())) continue;
+      const std::vector<GgufFiles> fits = best_fits(whole, tag, TagFit::kExact);
+      if (fits.size() != 1 || fits[0].parts != files.parts) continue;
+      model.tag = tag;
+      break;
+    }
+  }
+  std::ranges::stable_sort(models, {}, &GgufModel::bytes);
+  return models;
+}
+
 std::optional<std::string> choose_mtp_head(std::string_view model_path, const Listing& listing) {
   const std::vector<std::string> wanted = words_of(model_path);
   std::optional<std::string> best;

@@ -1,5 +1,6 @@
 #include "gateway/hub/hub.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "common/base/error.h"
@@ -157,11 +158,24 @@ class Resolver {
   RepoCache cache_;
 };
 
+std::filesystem::path model_in(const std::filesystem::path& folder) {
+  const Listing listing = list_folder(folder);
+  const bool has_safetensors = std::ranges::any_of(
+      listing, [](const auto& entry) { return entry.first.ends_with(".safetensors"); });
+  const std::vector<GgufModel> models = list_gguf_models(listing);
+  if (has_safetensors || models.empty()) return folder;
+  if (models.size() == 1) return folder / models[0].parts[0];
+  std::string names;
+  for (const GgufModel& model : models) names += (names.empty() ? "" : ", ") + model.parts[0];
+  bad_input("{} holds several GGUF models; give one of them: {}", folder.string(), names);
+}
+
 }  // namespace
 }  // namespace hub
 
 std::filesystem::path resolve_model(std::string_view model, const HubOptions& options) {
   std::error_code error;
+  if (std::filesystem::is_directory(model, error)) return hub::model_in(model);
   if (std::filesystem::exists(model, error)) return model;
   const std::optional<hub::ModelName> name = hub::parse_model_name(model);
   if (!name) {
@@ -178,15 +192,10 @@ std::filesystem::path resolve_model(std::string_view model, const HubOptions& op
 std::optional<std::filesystem::path> resolve_mtp_head(std::string_view model,
                                                       const std::filesystem::path& path,
                                                       const HubOptions& options) {
-  if (path != model)
+  if (std::error_code ignored; path != model && !std::filesystem::exists(model, ignored))
     return hub::Resolver(hub::parse_model_name(model).value(), options).resolve_mtp_head();
   const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
-  hub::Listing listing;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-    if (const std::optional<uint64_t> size = hub::size_on_disk(entry.path()))
-      listing[entry.path().filename().string()].size = *size;
-  }
+  const hub::Listing listing = hub::list_folder(folder);
   const std::optional<std::string> head = hub::choose_mtp_head(path.filename().string(), listing);
   return head ? std::optional(folder / *head) : std::nullopt;
 }

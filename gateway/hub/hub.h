@@ -53,9 +53,9 @@ struct HubOptions {
 };
 
 // MODEL as the user typed it, as a local GGUF file or folder. An existing path is returned as it
-// is; `owner/name` and `owner/name:TAG` are downloaded if need be, with progress on stderr.
-// A split GGUF is given as its first part: a link, with links to the others beside it.
-// Any number of threads and processes may share one cache.
+// is, but for a folder whose only model is one GGUF; `owner/name` and `owner/name:TAG` are
+// downloaded if need be, with progress on stderr. A split GGUF is given as its first part: a link,
+// with links to the others beside it. Any number of threads and processes may share one cache.
 std::filesystem::path resolve_model(std::string_view model, const HubOptions& options);
 
 // The `mtp-` file that goes with a GGUF model, if there is one: from its repository, which may take

@@ -21,9 +21,52 @@ bool is_repo_part(std::string_view part) {
          part.find("--") == std::string_view::npos && part.find("..") == std::string_view::npos;
 }
 
+// What follows the hub's host. Nothing if `text` does not start with that.
+std::optional<std::string_view> past_host(std::string_view text) {
+  const auto skip = [&](std::string_view start) {
+    const bool has = lower_case(text).starts_with(start);
+    text.remove_prefix(has ? start.size() : 0);
+    return has;
+  };
+  if (skip("hf://")) return text;
+  if (!skip("https://")) skip("http://");
+  skip("www.");
+  return skip("hf.co/") || skip("huggingface.co/") ? std::optional(text) : std::nullopt;
+}
+
+// As a browser shows it: OWNER/NAME, then perhaps /tree/main/FOLDER or /blob/main/FILE, and a
+// query.
+std::optional<ModelName> parse_address(std::string_view address) {
+  constexpr std::string_view kShown = "show_file_info=";
+  const std::vector<std::string_view> parts =
+      split(address.substr(0, address.find_first_of("?#")), "/");
+  if (parts.size() < 2) return std::nullopt;
+  std::optional<ModelName> name = parse_model_name(fmt::format("{}/{}", parts[0], parts[1]));
+  if (!name) return std::nullopt;
+  std::string path;
+  if (parts.size() > 2) {
+    if (parts[2] != "tree" && parts[2] != "blob" && parts[2] != "resolve") return std::nullopt;
+    if (parts.size() > 3 && parts[3] != "main")
+      bad_input("that address is of the revision '{:.60}'; Hearth downloads only main",
+                printable(parts[3]));
+    for (size_t i = 4; i < parts.size(); ++i) path.append(i > 4 ? "/" : "").append(parts[i]);
+  }
+  if (const size_t at = address.find(kShown); at != std::string_view::npos) {
+    const std::string_view rest = address.substr(at + kShown.size());
+    path = rest.substr(0, rest.find_first_of("&#"));
+  }
+  path = without_percent_escapes(path);
+  if (!path.empty() && !is_safe_file_name(path)) return std::nullopt;
+  if (is_gguf_name(path)) name->tag = path.substr(0, path.rfind('.'));
+  if (parts.size() > 4 && parts[2] == "tree" && name->tag.empty()) name->tag = path;
+  return name;
+}
+
 }  // namespace
 
 std::optional<ModelName> parse_model_name(std::string_view text) {
+  if (const std::optional<std::string_view> address = past_host(text))
+    return parse_address(*address);
   if (is_gguf_name(text)) return std::nullopt;
   const size_t colon = text.find(':');
   const std::string_view repo = text.substr(0, colon);

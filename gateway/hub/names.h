@@ -15,7 +15,8 @@ struct ModelName {
   std::string tag;   // May be empty.
 };
 
-// Nothing if `text` looks like a path, or is not `owner/name` or `owner/name:TAG`.
+// Nothing if `text` looks like a path, or is not `owner/name`, `owner/name:TAG` or the address of a
+// repository or of a GGUF file in it. The address of another branch than main is bad input.
 std::optional<ModelName> parse_model_name(std::string_view text);
 
 bool is_gguf_name(std::string_view path);

@@ -68,11 +68,16 @@ void fetch_weights(const ModelName& name, const Listing& listing,
 
 }  // namespace
 
+bool is_folder_model(const Listing& listing) {
+  return listing.contains("config.json") &&
+         (listing.contains(kSingleWeights) || listing.contains(kWeightsIndex));
+}
+
 std::filesystem::path gather_model(const ModelName& name, const Listing& listing,
                                    const std::filesystem::path& snapshot, bool tokenizer_only,
                                    FetchFiles fetch) {
   const bool has_safetensors = listing.contains(kSingleWeights) || listing.contains(kWeightsIndex);
-  const bool is_folder = has_safetensors && listing.contains("config.json");
+  const bool is_folder = is_folder_model(listing);
 
   if (!name.tag.empty() || (!is_folder && has_gguf_model(listing))) {
     const std::vector<std::string> parts = choose_gguf(name, listing);

@@ -22,6 +22,9 @@ std::filesystem::path gather_model(const ModelName& name, const Listing& listing
                                    const std::filesystem::path& snapshot, bool tokenizer_only,
                                    FetchFiles fetch);
 
+// Whether it has safetensors and their config.json, which come before any GGUF.
+bool is_folder_model(const Listing& listing);
+
 // Whether a cached model that lacks this one of its files still serves when the hub cannot be
 // asked.
 bool can_do_without(std::string_view path, const Listing& listing);

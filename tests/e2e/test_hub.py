@@ -1,93 +1,15 @@
 """The program against a hub on loopback. tests/unit/hub has the faults of network and cache."""
 
-import contextlib
-import hashlib
-import json
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
 
 from support.gguf_file import write_gguf
-from support.programs import DEADLINE, assert_refused, hearth, hearth_json
+from support.hub import MOST_SENT
+from support.programs import assert_refused, hearth, hearth_json
 
-COMMIT = "c" * 40
 HUGE = 20 * 10**9
-# Well above a header plus what the kernel buffers on loopback.
-MOST_SENT = 64 << 20
-
-
-class Hub(HTTPServer):
-    """Holds acme/tiny, whose model is `content` followed by zeros up to `size`."""
-
-    names = ("m.gguf",)
-
-    def refuse(self, _request):
-        """A test's own gives a status and headers for the requests that it turns away."""
-
-    def publish(self, path, size=None, *, ranges=True):
-        self.content = path.read_bytes()
-        self.size = size or len(self.content)
-        self.ranges = ranges
-        self.sent = 0
-
-
-class Handler(BaseHTTPRequestHandler):
-    timeout = DEADLINE
-
-    def do_GET(self):
-        hub = self.server
-        if refusal := hub.refuse(self):
-            self.send_response(refusal[0])
-            for header in refusal[1]:
-                self.send_header(*header)
-            self.end_headers()
-        elif "/revision/" in self.path:
-            self.send_json({"sha": COMMIT})
-        elif "/tree/" in self.path:
-            lfs = {"oid": hashlib.sha256(hub.content).hexdigest()}
-            entry = {"type": "file", "size": hub.size, "lfs": lfs}
-            self.send_json([entry | {"path": name} for name in hub.names])
-        else:
-            with contextlib.suppress(ConnectionError):
-                self.send_file(hub)
-
-    def send_json(self, value):
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(json.dumps(value).encode())
-
-    def send_file(self, hub):
-        asked = hub.ranges and re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
-        at, end = (int(asked[1]), int(asked[2] or hub.size - 1) + 1) if asked else (0, hub.size)
-        self.send_response(206 if asked else 200)
-        self.send_header("Content-Length", end - at)
-        if asked:
-            self.send_header("Content-Range", f"bytes {at}-{end - 1}/{hub.size}")
-        self.end_headers()
-        while at < end and hub.sent < MOST_SENT:
-            count = min(end - at, 1 << 16)
-            hub.sent += count
-            self.wfile.write(hub.content[at : at + count].ljust(count, b"\0"))
-            at += count
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    with Hub(("127.0.0.1", 0), Handler) as server:
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.delenv("HF_HUB_OFFLINE")
-        for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_OFFLINE"):
-            monkeypatch.delenv(name, raising=False)
-        thread = threading.Thread(target=server.serve_forever, args=[0.01])
-        thread.start()
-        yield server
-        server.shutdown()
-        thread.join()
 
 
 def test_a_downloaded_model_runs_like_the_file_and_again_offline(hub, model_file, monkeypatch):
