@@ -105,6 +105,13 @@ fs::path cached_profile_path(const Model& model, std::string_view fingerprint,
                      quant_name(quant));
 }
 
+bool has_cached_profile(const Model& model, size_t threads) {
+  std::error_code ignored;
+  return any_profile_like(model) &&
+         fs::exists(cached_profile_path(model, find_fingerprint(model, threads), std::nullopt),
+                    ignored);
+}
+
 // Thresholds alone lose accuracy and gain next to no time.
 Quality default_quality(const Profile& profile) {
   const auto predicts = [](const LayerProfile& layer) { return layer.predictor.rank() > 0; };
@@ -123,7 +130,7 @@ void choose_profile(const ProfileRequest& request, const Model& model, ModelOpti
   if (request.file) {
     const File exists(*request.file);  // Before the fingerprint, which may take a while.
     profile = read_profile(*request.file, model, find_fingerprint(model, threads));
-  } else if (options.source.synthetic_shape.empty()) {
+  } else if (options.source.synthetic_shape.empty() && request.has_weights) {
     profile = read_cached_profile(model, options, threads);
   }
   if (!profile && model.has_predictors()) {

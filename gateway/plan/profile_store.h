@@ -17,12 +17,16 @@ std::string find_fingerprint(const Model& model, size_t threads, const std::stop
 std::filesystem::path cached_profile_path(const Model& model, std::string_view fingerprint,
                                           std::optional<WeightType> quant);
 
+// Whether the cache has one that commands would find by themselves.
+bool has_cached_profile(const Model& model, size_t threads);
+
 // `balanced` if it has predictors, and else `exact`.
 Quality default_quality(const Profile& profile);
 
 struct ProfileRequest {
   std::optional<std::filesystem::path> file;  // By default, the cached one.
   std::optional<Quality> quality;             // By default the profile's, or else `exact`.
+  bool has_weights = true;                    // Without them, no cached profile can be matched.
 };
 
 // Sets the profile and the quality in `options`. A cached profile that cannot be used is passed

@@ -36,6 +36,8 @@ class ExpertTraffic {
   ExpertPlace place(size_t layer, size_t expert) const {
     return places_[layer * layout_.shape.experts + expert];
   }
+  // Those that were counted last, numbered across the layers.
+  std::span<const uint32_t> picks() const { return picks_; }
   void save_usage() { usage_.save(); }
 
  private:

@@ -2,6 +2,7 @@
 
 #include "common/model/fingerprint.h"
 #include "gateway/draft/speculator.h"
+#include "gateway/plan/idle_options.h"
 #include "gateway/workers/worker_group.h"
 
 namespace hearth {
@@ -43,14 +44,22 @@ LoadedModel::LoadedModel(const LoadOptions& options, const Model& model, Engine:
 LoadedModel::LoadedModel(std::string identities, std::unique_ptr<WorkerGroup> workers,
                          Engine::Options engine)
     : plan_(workers->plan()),
+      usage_(plan_),
       guard_(plan_.model, std::move(identities), engine.restart_attempts > 0),
-      engine_(for_plan(std::move(engine), plan_), std::move(workers),
-              [this](const std::stop_token& stop) { return restart(stop); }) {}
+      engine_(for_plan(std::move(engine), plan_), watched(std::move(workers)),
+              [this](const std::stop_token& stop) { return restart(stop); }) {
+  warn_of_idle_options(plan_);
+}
+
+std::unique_ptr<WorkerGroup> LoadedModel::watched(std::unique_ptr<WorkerGroup> workers) {
+  workers->report_to(usage_);
+  return workers;
+}
 
 std::unique_ptr<WorkerGroup> LoadedModel::restart(const std::stop_token& stop) {
   std::unique_ptr<WorkerGroup> workers;
   guard_.reload([&] { workers = restart_workers(plan_, stop); }, plan_.threads, stop);
-  return workers;
+  return watched(std::move(workers));
 }
 
 }  // namespace hearth

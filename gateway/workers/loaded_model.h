@@ -6,6 +6,7 @@
 
 #include "gateway/engine/engine.h"
 #include "gateway/plan/plan.h"
+#include "gateway/workers/usage_map.h"
 #include "gateway/workers/weight_guard.h"
 
 namespace hearth {
@@ -20,14 +21,17 @@ class LoadedModel {
               const std::stop_token& stop = {});
 
   const Plan& plan() const { return plan_; }
+  const UsageMap& usage() const { return usage_; }
   Engine& engine() { return engine_; }
 
  private:
   LoadedModel(std::string identities, std::unique_ptr<WorkerGroup> workers, Engine::Options engine);
 
+  std::unique_ptr<WorkerGroup> watched(std::unique_ptr<WorkerGroup> workers);
   std::unique_ptr<WorkerGroup> restart(const std::stop_token& stop);
 
   Plan plan_;
+  UsageMap usage_;
   WeightGuard guard_;
   Engine engine_;
 };

@@ -7,6 +7,7 @@
 #include "gateway/trace/trace_events.h"
 #include "gateway/workers/speed_probe.h"
 #include "gateway/workers/stall_watch.h"
+#include "gateway/workers/usage_map.h"
 #include "gateway/workers/worker.h"
 
 namespace hearth {
@@ -184,7 +185,9 @@ ExpertCounts WorkerGroup::conclude(const Step& step, std::span<const size_t> acc
                                      std::reduce(accepted.begin(), accepted.end())));
   }
   ExpertTraffic* experts = loaded_->writer.experts();
-  return experts != nullptr ? experts->accept(step, accepted) : ExpertCounts();
+  const ExpertCounts counts = experts != nullptr ? experts->accept(step, accepted) : ExpertCounts();
+  if (usage_ != nullptr && step.kind == StepKind::kDecode) usage_->add(record_, experts);
+  return counts;
 }
 
 void WorkerGroup::await_step(ExpertTraffic* experts) {

@@ -14,6 +14,7 @@
 
 namespace hearth {
 
+class UsageMap;
 class Worker;
 
 // The GPU worker and the CPU workers, from start to end. It keeps every deadline. If one of them
@@ -34,6 +35,9 @@ class WorkerGroup final : public StepRunner {
   // Once, and for a plan on CUDA only after survey().
   void load(Plan plan);
   const Plan& plan() const { return loaded_->plan; }
+
+  // It borrows the map from now on, and adds each decode step to it.
+  void report_to(UsageMap& map) { usage_ = &map; }
 
   StepResult run(const Step& step) override;
   ExpertCounts conclude(const Step& step, std::span<const size_t> accepted) override;
@@ -66,6 +70,7 @@ class WorkerGroup final : public StepRunner {
   std::vector<std::unique_ptr<Worker>> workers_;  // The GPU worker first.
   bool idle_and_well_ = false;
   StepRecord record_;
+  UsageMap* usage_ = nullptr;
   uint64_t next_save_ns_ = 0;  // Of the experts' counts.
   std::string trace_names_;
   std::optional<uint64_t> sampling_since_ns_;  // After a traced step.
