@@ -139,6 +139,10 @@ void Connection::on_head() {
   }
   const Route decision = route(shared_.service, head_, shared_.started);
   if (const auto* ready = std::get_if<Reply>(&decision)) return reply(*ready);
+  if (std::holds_alternative<FiguresOrder>(decision)) {
+    unlogged_.reset();  // An open page asks all the time.
+    return reply(shared_.figures.reply(shared_.service));
+  }
   if (const auto* order = std::get_if<TraceOrder>(&decision)) {
     trace_ = shared_.service.begin_trace(order->seconds);
     phase_ = Phase::kGenerating;

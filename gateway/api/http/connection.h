@@ -13,6 +13,7 @@
 
 #include "common/base/clock.h"
 #include "gateway/api/http/dialects/dialect.h"
+#include "gateway/api/http/page.h"
 #include "gateway/api/http/request_reader.h"
 #include "gateway/api/http/routes.h"
 
@@ -50,6 +51,7 @@ struct SharedState {
   const std::time_t started = std::time(nullptr);
   // Only the I/O thread touches the rest.
   std::set<std::shared_ptr<Connection>> connections;
+  LiveFigures figures;
   size_t admitted = 0;  // How many of them are within the limit.
 };
 

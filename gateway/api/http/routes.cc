@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "common/base/ascii.h"
+#include "gateway/api/http/page.h"
 #include "gateway/api/metrics.h"
 
 namespace hearth::http {
@@ -105,7 +106,17 @@ Route route(const Service& service, const RequestHead& head, std::time_t started
   if (head.method == "OPTIONS" && head.origin) return answer_preflight(head);
   if (is_for_monitors(head)) return answer_monitor(service, head);
 
+  // The page holds nothing of this server, and asks for the key itself.
+  if (std::optional<Reply> file = find_page_file(head.path)) {
+    require_method(head, "GET");
+    return *std::move(file);
+  }
+
   const size_t key = authenticate(service.access().keys, head);
+  if (head.path == "/stats") {
+    require_method(head, "GET");
+    return FiguresOrder();
+  }
   if (head.path == "/trace") return read_trace_order(head);
   if (const Dialect* dialect = find_dialect(head.path)) {
     require_method(head, "POST");
@@ -115,10 +126,9 @@ Route route(const Service& service, const RequestHead& head, std::time_t started
   constexpr std::string_view kOneModel = "/v1/models/";
   const bool lists = head.path == "/v1/models" || head.path == kOneModel;
   if (!lists && !head.path.starts_with(kOneModel)) {
-    throw Refusal(
-        404, fmt::format(
-                 "there is no {:.80}; this server has {}, /v1/models, /health, /metrics and /trace",
-                 head.path, dialect_paths()));
+    throw Refusal(404, fmt::format("there is no {:.80}; this server has {}, /v1/models, /health, "
+                                   "/metrics, /stats, /trace and a page at /",
+                                   head.path, dialect_paths()));
   }
   require_method(head, "GET");
   const ServedModel& model = service.model();
