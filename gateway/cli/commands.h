@@ -34,7 +34,8 @@ struct PromptArguments {
 
 struct RunArguments {
   PromptArguments prompt;
-  CompletionOptions completion;  // Its sampling options come from the flags and the model.
+  std::vector<std::string> words;  // A prompt that follows the model's name.
+  CompletionOptions completion;    // Its sampling options come from the flags and the model.
   uint64_t seed = kRandomSeed;
   std::optional<std::string> system;
   std::optional<std::string> schema_file;
@@ -86,6 +87,9 @@ void run_command(const CommonArguments& common, const RunArguments& arguments);
 void serve_command(const CommonArguments& common, const ServeArguments& arguments);
 void tokenize_command(const CommonArguments& common, const PromptArguments& prompt, bool special);
 void bench_command(const CommonArguments& common, const BenchArguments& arguments);
+void pull_command(const CommonArguments& common);
+void list_command(const CommonArguments& common);
+void remove_command(const CommonArguments& common, bool asks);
 void doctor_command(const CommonArguments& common);
 void check_worker_command(const CommonArguments& common, const check::CheckOptions& request);
 

@@ -15,7 +15,6 @@ size_t count_named(const DraftArguments& arguments, std::string_view name) {
 }
 
 void set_second_model(DraftOptions& draft, ModelSource source, Model model) {
-  check_downloads(model);
   draft.kind = model.mtp ? DraftKind::kMtp : DraftKind::kModel;
   draft.source = std::move(source);
   draft.model = std::make_shared<const Model>(std::move(model));
@@ -23,7 +22,7 @@ void set_second_model(DraftOptions& draft, ModelSource source, Model model) {
 
 // Returns whether the model has one.
 bool find_mtp_head(const std::string& typed, ModelSource source, const Model& model,
-                   DraftOptions& draft) {
+                   bool has_weights, DraftOptions& draft) {
   if (!model.may_have_mtp_head) return false;
   if (!source.synthetic_shape.empty()) {
     if (draft.automatic) return false;
@@ -33,7 +32,9 @@ bool find_mtp_head(const std::string& typed, ModelSource source, const Model& mo
     if (!file) return false;
     source.path = *file;
   }
-  set_second_model(draft, source, open_mtp_head(source, model));
+  Model head = open_mtp_head(source, model);
+  if (has_weights) check_downloads(head);
+  set_second_model(draft, source, std::move(head));
   return true;
 }
 
@@ -98,7 +99,7 @@ DraftOptions choose_drafter(const DraftArguments& arguments, const std::string& 
     if (word == "auto") {
       draft.automatic = draft.ngrams = true;
       try {
-        find_mtp_head(typed, source, model, draft);
+        find_mtp_head(typed, source, model, arguments.has_weights, draft);
       } catch (const Error& error) {
         log::warn("{}; drafting without an MTP head", error.what());
       }
@@ -107,11 +108,12 @@ DraftOptions choose_drafter(const DraftArguments& arguments, const std::string& 
     } else if (word == "hot") {
       draft.kind = DraftKind::kHot;
     } else if (word == "mtp") {
-      if (find_mtp_head(typed, source, model, draft)) continue;
+      if (find_mtp_head(typed, source, model, arguments.has_weights, draft)) continue;
       bad_input(
           "--draft mtp needs an MTP head, but the model holds none and has no mtp- file beside it");
     } else if (word != "off") {
       open_named_drafter(name, source, model, draft);
+      check_downloads(*draft.model);
     }
   }
   return draft;

@@ -13,6 +13,7 @@ struct DraftArguments {
   std::vector<std::string> drafters;
   std::optional<size_t> max_tokens;
   size_t min_tokens = 0;
+  bool has_weights = true;  // Otherwise the files of an MTP head hold only their headers.
 
   // Bad input if they contradict each other. For before any download.
   void check() const;

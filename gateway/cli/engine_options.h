@@ -72,6 +72,10 @@ inline void add_load_options(CLI::App& app, LoadOptions& options) {
          "--vram-budget",
          [&](const std::string& text) {
            options.plan.vram_budget = parse_size("--vram-budget", text);
+           // nvidia-smi counts in MiB, and no card has so many GiB.
+           if (options.plan.vram_budget >= size_t{512} << 30 &&
+               text.find_first_not_of("0123456789. ") == std::string::npos)
+             bad_input("--vram-budget {0} would be {0} GiB; if you mean MiB, give {0}M", text);
          },
          "The most VRAM to use, as in 6G or 512M; a bare number is GiB (default: what is free)")
       ->type_name("SIZE");

@@ -13,6 +13,7 @@
 #include "gateway/cli/commands.h"
 #include "gateway/cli/engine_options.h"
 #include "gateway/cli/options.h"
+#include "gateway/cli/other_flags.h"
 #include "gateway/cli/trace_file.h"
 #include "gateway/tools/prepare/passages.h"
 
@@ -30,6 +31,7 @@ struct Arguments {
   ServeArguments serve;
   check::CheckOptions check;
   bool no_special = false;
+  bool yes = false;
 };
 
 // Not `required` where --synthetic can stand for it.
@@ -96,6 +98,8 @@ void add_run(CLI::App& parent, Arguments& arguments) {
   RunArguments& run = arguments.run;
   add_model(app, arguments.common);
   add_prompt(app, run.prompt);
+  app.add_option("PROMPT", run.words, "The same as -p. Piped input is added to either")
+      ->excludes("-p", "-f");
   CLI::Option* raw = app.add_flag("--raw", run.raw, "Continue the text, with no chat template");
   app.add_option_function<std::string>(
          "--system", [&](const std::string& value) { run.system = value; }, "The system message")
@@ -115,7 +119,7 @@ void add_run(CLI::App& parent, Arguments& arguments) {
   add_engine_options(app, arguments.common);
   add_draft_options(app, arguments.common.draft, "auto");
   add_trace(app, arguments.common);
-  app.callback([&] { run_traced(arguments.common, [&] { run_command(arguments.common, run); }); });
+  app.callback([&] { run_command(arguments.common, run); });
 }
 
 void add_serve(CLI::App& parent, Arguments& arguments) {
@@ -164,6 +168,26 @@ void add_serve(CLI::App& parent, Arguments& arguments) {
   add_draft_options(app, arguments.common.draft, "auto");
   add_trace(app, arguments.common);
   app.callback([&] { serve_command(arguments.common, serve); });
+}
+
+void add_model_commands(CLI::App& parent, Arguments& arguments) {
+  CommonArguments& common = arguments.common;
+  CLI::App& pull = *parent.add_subcommand("pull", "Download a model");
+  pull.add_option("MODEL", common.model, "A hub name, owner/name[:Q4_0], or its address")
+      ->required();
+  add_json(pull, common);
+  pull.callback([&] { pull_command(common); });
+
+  CLI::App& list = *parent.add_subcommand("list", "List the models that are downloaded");
+  add_json(list, common);
+  list.callback([&] { list_command(common); });
+
+  CLI::App& remove = *parent.add_subcommand("rm", "Delete a downloaded model");
+  remove
+      .add_option("MODEL", common.model, "owner/name:TAG for one GGUF, or owner/name for all of it")
+      ->required();
+  remove.add_flag("-y,--yes", arguments.yes, "Do not ask first");
+  remove.callback([&] { remove_command(common, !arguments.yes); });
 }
 
 void add_tokenize(CLI::App& parent, Arguments& arguments) {
@@ -253,7 +277,7 @@ void add_plan(CLI::App& parent, Arguments& arguments) {
   add_synthetic(app, arguments.common);
   app.add_option_function<std::string>(
       "--gpu", [&](const std::string& name) { plan.card = name; },
-      "A card to plan for, as in rtx3060 (default: this machine's)");
+      "A card to plan for, as in rtx3060 or as nvidia-smi names it (default: this machine's)");
   add_number(app, "--gpu-bandwidth", plan.gpu_gb_per_s, 1.0, 1e5,
              "The card's peak GB/s, as its maker states it");
   add_number(app, "--cpu-bandwidth", plan.cpu_gb_per_s, 0.1, 1e4,
@@ -327,20 +351,22 @@ int run_gateway(int argc, char** argv) {
   app.require_subcommand(0, 1);
   add_run(app, arguments);
   add_serve(app, arguments);
+  add_plan(app, arguments);
+  add_model_commands(app, arguments);
   add_tokenize(app, arguments);
   add_prepare(app, arguments);
-  add_plan(app, arguments);
   add_eval(app, arguments);
   add_bench(app, arguments);
   add_doctor(app, arguments);
   add_check_worker(app, arguments);
+  refuse_flags_of_others({argv, static_cast<size_t>(argc)});
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     bad_input("{}; see --help", error.what());
   }
-  if (app.get_subcommands().empty()) bad_input("no command was given; see --help");
+  if (app.get_subcommands().empty()) print(app.help());
   return 0;
 }
 

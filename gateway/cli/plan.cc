@@ -1,7 +1,9 @@
+#include "common/base/log.h"
 #include "common/base/resources.h"
 #include "common/base/size_text.h"
 #include "gateway/cli/commands.h"
 #include "gateway/cli/plan_json.h"
+#include "gateway/hub/preview.h"
 #include "gateway/tools/plan_report.h"
 #include "gateway/workers/worker_group.h"
 
@@ -168,23 +170,152 @@ std::string plan_as_text(const PlanReport& report) {
   return text;
 }
 
-}  // namespace
-
-void plan_command(const CommonArguments& common, const PlanArguments& arguments) {
-  if (arguments.card) find_card(*arguments.card);  // Before any download.
-  if (arguments.html_file) check_writable(*arguments.html_file);
+// `common` names a model that is on disk, or a shape.
+PlanReport plan_model(const CommonArguments& common, const PlanArguments& arguments,
+                      const std::string& name) {
   LoadOptions options = locate_either(common);
   const Model model = open_with_profile(common, options);
   const Setting setting = find_setting(arguments, options, model);
   PlanReport report = make_plan_report(options, model, setting.hardware, arguments.acceptance,
                                        arguments.html_file.has_value());
   report.hardware = setting.description;
-  report.model_name = common.model.empty()
-                          ? "the " + options.model.source.synthetic_shape + " shape"
-                          : common.model;
+  report.model_name =
+      name.empty() ? "the " + options.model.source.synthetic_shape + " shape" : name;
+  return report;
+}
+
+// From the cache if it is there, since a profile may go with it, and else from its headers.
+class HubPlanner {
+ public:
+  HubPlanner(const CommonArguments& common, const PlanArguments& arguments, const std::string& repo)
+      : common_(common), arguments_(arguments), repo_(repo) {}
+
+  HubPreview& preview() {
+    return preview_ ? *preview_ : preview_.emplace(hub::ModelName{repo_}, options_);
+  }
+
+  std::optional<std::filesystem::path> find_cached(const std::string& tag) const {
+    HubOptions offline = options_;
+    offline.offline = true;
+    try {
+      return resolve_model(name_with(tag), offline);
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+
+  PlanReport plan(const std::string& tag) {
+    CommonArguments own = common_;
+    if (const auto cached = find_cached(tag)) {
+      own.model = *cached;
+    } else {
+      if (own.profile.file)
+        bad_input("--profile needs the model's weights; run `hearth pull {}` first",
+                  name_with(tag));
+      const bool has_draft_model = std::ranges::any_of(
+          own.draft.drafters,
+          [](const std::string& name) { return name.find_first_of("/.") != std::string::npos; });
+      own.model = preview().stand_in(tag, has_draft_model);
+      own.profile.has_weights = own.draft.has_weights = false;
+    }
+    return plan_model(own, arguments_, name_with(tag));
+  }
+
+  std::string name_with(const std::string& tag) const {
+    return tag.empty() ? repo_ : repo_ + ":" + tag;
+  }
+
+ private:
+  const CommonArguments& common_;
+  const PlanArguments& arguments_;
+  const std::string repo_;
+  const HubOptions options_ = hub_options();
+  std::optional<HubPreview> preview_;
+};
+
+void show_plan(const PlanReport& report, const CommonArguments& common,
+               const PlanArguments& arguments) {
   if (arguments.html_file) write_file_atomically(*arguments.html_file, plan_page(report));
   print(common.json ? plan_as_json(report).dump() + "\n"
                     : plan_as_text(report) + drafts_as_text(report));
+}
+
+// Prints its row, unless the output is JSON.
+Json plan_file(HubPlanner& planner, const hub::GgufModel& file, size_t width, bool prints,
+               std::string& hardware) {
+  Json entry = {{"tag", file.tag}, {"bytes", file.bytes}};
+  std::string cells;
+  try {
+    const PlanReport report = planner.plan(file.tag);
+    const Plan& plan = report.plan;
+    const bool fits = plan.ram_bytes <= memory_limits().total;
+    entry.update(plan_as_json(report));
+    entry["fits"] = fits;
+    hardware = report.hardware;
+    cells = fmt::format("{:>10}  {:>10}  {:4}  {:>8}",
+                        plan.uses_cuda() ? size_text(plan.vram_bytes()) : "-",
+                        size_text(plan.ram_bytes), fits ? "yes" : "no",
+                        fits ? fmt::format("{:.1f}", report.forecast.hearth) : "-");
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kBadInput) throw;
+    entry.update({{"fits", false}, {"error", error.what()}});
+    cells = fmt::format("cannot run: {}", error.what());
+  }
+  if (prints)
+    print(fmt::format("{:{}}  {:>10}  {}\n", file.tag, width, size_text(file.bytes), cells));
+  return entry;
+}
+
+void show_files(HubPlanner& planner, std::span<const hub::GgufModel> files, bool json) {
+  size_t width = 3;
+  for (const hub::GgufModel& file : files) width = std::max(width, file.tag.size());
+  if (!json)
+    print(fmt::format("{:{}}  {:>10}  {:>10}  {:>10}  fits  tokens/s\n", "tag", width, "file",
+                      "VRAM", "RAM"));
+  Json result;
+  std::string hardware = "no file runs";
+  for (const hub::GgufModel& file : files)
+    result["files"].push_back(plan_file(planner, file, width, !json, hardware));
+  if (!json) {
+    print(
+        fmt::format("\nSpeeds are predicted, not measured, for one sequence with no "
+                    "drafts.\nhardware   {}; {} of RAM\nFor one file's plan: hearth plan {}\n",
+                    hardware, size_text(memory_limits().total), planner.name_with("TAG")));
+    return;
+  }
+  try {
+    result.update(plan_as_json(planner.plan("")));  // Of the file that the name alone stands for.
+  } catch (const Error& error) {
+    log::debug("{}", error.what());
+  }
+  print(result.dump() + "\n");
+}
+
+}  // namespace
+
+void plan_command(const CommonArguments& common, const PlanArguments& arguments) {
+  if (arguments.card) find_card(*arguments.card);  // Before any request.
+  if (arguments.html_file) check_writable(*arguments.html_file);
+  std::error_code ignored;
+  const bool is_local = std::filesystem::exists(common.model, ignored) ||
+                        !common.load.model.source.synthetic_shape.empty() ||
+                        HubOptions::from_environment().offline;
+  const std::optional<hub::ModelName> name =
+      is_local ? std::nullopt : hub::parse_model_name(common.model);
+  if (!name) return show_plan(plan_model(common, arguments, common.model), common, arguments);
+
+  HubPlanner planner(common, arguments, name->repo);
+  std::vector<hub::GgufModel> files;
+  try {
+    const auto cached = planner.find_cached(name->tag);
+    if (name->tag.empty() && !arguments.html_file && !(cached && is_directory(*cached)))
+      files = planner.preview().gguf_models();
+  } catch (const Error& error) {
+    if (!planner.find_cached("")) throw;
+    log::warn("{}; planning for the file that is downloaded", error.what());
+  }
+  if (files.size() > 1) return show_files(planner, files, common.json);
+  show_plan(planner.plan(name->tag), common, arguments);
 }
 
 }  // namespace hearth

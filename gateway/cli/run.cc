@@ -1,94 +1,17 @@
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include <iostream>
-
-#include "common/base/function_ref.h"
 #include "common/base/log.h"
-#include "common/base/text_encoding.h"
 #include "gateway/chat/grammar/schema.h"
+#include "gateway/cli/chat.h"
 #include "gateway/cli/commands.h"
-#include "gateway/cli/plan_json.h"
-#include "gateway/workers/loaded_model.h"
+#include "gateway/cli/load_progress.h"
+#include "gateway/cli/trace_file.h"
 
 namespace hearth {
 namespace {
-
-// Turns what the user says into prompts, and remembers the conversation.
-class Dialogue {
- public:
-  Dialogue(const TextModel& text, const RunArguments& arguments)
-      : raw_(arguments.raw || (!text.chat.has_template() && !arguments.system)) {
-    if (arguments.system) messages_.push_back({"system", *arguments.system});
-    if (raw_ && !arguments.raw) log::info("the model has no chat template; it will continue text");
-  }
-
-  bool is_chat() const { return !raw_; }
-
-  // The conversation so far, and then these words.
-  Prompt prompt_for(const std::string& words) const {
-    if (words.empty()) bad_input("the prompt is empty");
-    if (raw_) return words;
-    std::vector<ChatMessage> messages = messages_;
-    messages.push_back({"user", words});
-    return Conversation{std::move(messages)};
-  }
-
-  // Somebody at a terminal keeps the conversation after a turn that is refused.
-  void take_turn(const std::string& words, FunctionRef<std::string(const Prompt&)> answer) {
-    try {
-      const std::string reply = answer(prompt_for(words));
-      messages_.insert(messages_.end(), {{"user", words}, {"assistant", reply}});
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::kBadInput || isatty(STDIN_FILENO) == 0) throw;
-      log::error("{}", error.what());
-    }
-  }
-
- private:
-  bool raw_;
-  std::vector<ChatMessage> messages_;
-};
-
-// Prints the answer as it comes or, with --json, as one line at the end.
-std::string answer_prompt(LoadedModel& model, const TextModel& text,
-                          const std::vector<TokenId>& prompt, const CompletionOptions& options,
-                          bool json) {
-  const EngineStats::Phase before = model.engine().stats().decode;
-  Completion completion(model.engine(), text, prompt, options);
-  Completion::Delta answer;
-  try {
-    while (!answer.finish) {
-      const Completion::Delta delta = completion.next();
-      const bool follows = answer.text.empty() && !(answer.reasoning + delta.reasoning).empty();
-      if (!json && options.rules.is_json) {
-        std::cerr << delta.reasoning << (follows && !delta.text.empty() ? "\n" : "");
-        print(delta.text);
-      } else if (!json) {
-        print(delta.reasoning + (follows && !delta.text.empty() ? "\n\n" : "") + delta.text);
-      }
-      answer.append(delta);
-    }
-  } catch (const Error&) {
-    if (!json && !(answer.reasoning + answer.text).empty())
-      print("\n");  // The error gets a line of its own.
-    throw;
-  }
-  if (json) {
-    Json result = describe_plan(model.plan());
-    result.update(describe_load(model.engine().stats().decode.since(before)));
-    result.update({{"text", answer.text},
-                   {"prompt_tokens", prompt},
-                   {"tokens", answer.tokens},
-                   {"finish_reason", answer.finish == FinishReason::kStop ? "stop" : "length"}});
-    if (options.splits_reasoning) result["reasoning"] = answer.reasoning;
-    print(result.dump());
-  }
-  print("\n");
-  if (prompt.size() + answer.tokens.size() == model.plan().limits.context) {
-    log::warn("the answer filled the context of {}; raise --ctx", model.plan().limits.context);
-  }
-  return answer.text;
-}
 
 OutputFormat read_schema_file(const std::string& file) {
   OutputFormat format{OutputFormat::Kind::kJsonSchema, read_text_argument(file)};
@@ -101,74 +24,91 @@ OutputFormat read_schema_file(const std::string& file) {
   return format;
 }
 
-// Nothing at the end of the input. Empty lines are passed over.
-std::optional<std::string> read_turn() {
-  for (std::string line;;) {
-    if (isatty(STDIN_FILENO) != 0) std::cerr << "> ";
-    if (!std::getline(std::cin, line)) return std::nullopt;
-    if (isatty(STDIN_FILENO) == 0) require_utf8_text(line, "a line of the input");
-    if (line.starts_with(kUtf8Mark)) line.erase(0, kUtf8Mark.size());
-    if (line.ends_with('\r')) line.pop_back();
-    if (!line.empty()) return line;
+// A program that gives -p may leave its end of stdin open for ever, so then the wait has a limit.
+std::string read_piped_input(bool waits) {
+  constexpr int kPatienceMilliseconds = 1000;
+  struct stat input {};
+  if (fstat(STDIN_FILENO, &input) != 0 || !(S_ISFIFO(input.st_mode) || S_ISREG(input.st_mode)))
+    return "";
+  pollfd readable{STDIN_FILENO, POLLIN, 0};
+  if (waits || poll(&readable, 1, kPatienceMilliseconds) > 0) return read_text_argument("-");
+  log::warn(
+      "nothing has come on stdin, so the prompt goes without it; with no -p, `hearth run MODEL "
+      "PROMPT` waits");
+  return "";
+}
+
+std::optional<std::string> read_question(const RunArguments& arguments) {
+  const bool is_positional = !arguments.words.empty();
+  std::optional<std::string> words = is_positional
+                                         ? fmt::format("{}", fmt::join(arguments.words, " "))
+                                         : read_prompt(arguments.prompt);
+  if (!words || arguments.prompt.file == "-" || arguments.prompt.file == "/dev/stdin") return words;
+  if (const std::string piped = read_piped_input(is_positional); !piped.empty())
+    words->append(words->empty() ? "" : "\n\n").append(piped);
+  return words;
+}
+
+void run_model(const CommonArguments& common, const RunArguments& arguments, bool at_terminal) {
+  // All that can be refused is checked before the load, which may take minutes.
+  const std::optional<ChatTemplateFile> chat_template = read_chat_template_file(common);
+  AnswerDemands demands;
+  if (arguments.schema_file) demands.format = read_schema_file(*arguments.schema_file);
+  const std::optional<std::string> words = read_question(arguments);
+  LoadOptions options = locate_model(common);
+  std::optional<LineEditor> editor;
+  if (at_terminal) editor.emplace();
+  const Model opened = open_with_profile(common, options);
+  const TextModel text = load_text_model(options.model.source.path, chat_template);
+  Dialogue dialogue(text, arguments.raw || (!text.chat.has_template() && !arguments.system),
+                    arguments.system);
+  if (!dialogue.is_chat() && !arguments.raw)
+    log::info("the model has no chat template; it will continue text");
+  // In a chat, a trial turn finds a template that cannot be rendered.
+  const std::vector<TokenId> first = dialogue.prompt_for(
+      words.value_or("?"), {opened.vocabulary, options.plan.context_for(opened)}, {});
+  text.chat.warn_of_fault();
+  constexpr size_t kShortAnswer = 512;
+  options.plan.wanted_context = first.size() + kShortAnswer;
+
+  CompletionOptions completion = arguments.completion;
+  demands.is_chat = completion.is_chat = dialogue.is_chat();
+  // A program gets the tags. But gpt-oss's template takes no earlier answer that has its channels.
+  const bool is_for_eyes = isatty(STDOUT_FILENO) != 0 && !common.json;
+  completion.splits_reasoning =
+      completion.is_chat && (is_for_eyes || text.has_channels || arguments.schema_file);
+  completion.sampling = choose_sampling(common, options.model.source, opened);
+  completion.sampling.seed = arguments.seed;
+  completion.rules = make_answer_rules(demands, text, first);
+  if (!completion.rules.grammar.empty())
+    completion.grammar = GrammarCompiler(text, opened.vocabulary).compile(completion.rules.grammar);
+
+  std::optional<LoadProgress> progress(opened.loaded_bytes());
+  LoadedModel model(options, opened, {.policy = {.reuses_prefixes = true}});
+  progress.reset();
+  log::info("{}", model.plan().summary());
+  const AnswerWriter writer{model, text, std::move(completion), common.json};
+  if (words) {
+    writer.write(first, [] { return false; });
+  } else if (editor) {
+    chat_at_terminal(*editor, dialogue, writer);
+  } else {
+    chat_from_pipe(dialogue, writer);
   }
+  writer.log_stats();
 }
 
 }  // namespace
 
 void run_command(const CommonArguments& common, const RunArguments& arguments) {
-  // All that can be refused is checked before the load, which may take minutes.
-  const std::optional<std::string> words = read_prompt(arguments.prompt);
-  const std::optional<ChatTemplateFile> chat_template = read_chat_template_file(common);
-  AnswerDemands demands;
-  if (arguments.schema_file) demands.format = read_schema_file(*arguments.schema_file);
-  LoadOptions options = locate_model(common);
-  const Model opened = open_with_profile(common, options);
-  const TextModel text = load_text_model(options.model.source.path, chat_template);
-  Dialogue conversation(text, arguments);
-  // In a chat, a trial turn finds a template that cannot be rendered.
-  const auto encode = [&](const Prompt& prompt) {
-    return encode_prompt(prompt, text, {opened.vocabulary, options.plan.context_for(opened)});
-  };
-  const std::vector<TokenId> first = encode(conversation.prompt_for(words.value_or("?")));
-  text.chat.warn_of_fault();
-  constexpr size_t kShortAnswer = 512;
-  options.plan.wanted_context = first.size() + kShortAnswer;
-  CompletionOptions completion = arguments.completion;
-  completion.is_chat = conversation.is_chat();
-  // Its template takes no earlier answer that still has its channels.
-  completion.splits_reasoning = completion.is_chat && (text.has_channels || arguments.schema_file);
-  completion.sampling = choose_sampling(common, options.model.source, opened);
-  completion.sampling.seed = arguments.seed;
-
-  demands.is_chat = completion.is_chat;
-  completion.rules = make_answer_rules(demands, text, first);
-  if (!completion.rules.grammar.empty())
-    completion.grammar = GrammarCompiler(text, opened.vocabulary).compile(completion.rules.grammar);
-
-  LoadedModel model(options, opened, {.policy = {.reuses_prefixes = true}});
-  log::info("{}", model.plan().summary());
-  const auto answer = [&](const std::vector<TokenId>& tokens) {
-    return answer_prompt(model, text, tokens, completion, common.json);
-  };
-  if (words) {
-    answer(first);
-  } else {
-    log::info("type a message and press Enter; Ctrl-D ends the chat");
-    while (const auto turn = read_turn()) {
-      conversation.take_turn(*turn, [&](const Prompt& prompt) { return answer(encode(prompt)); });
-    }
-  }
-  const EngineStats stats = model.engine().stats();
-  log::info("prompt: {} tokens at {:.1f} tokens/s; answer: {} tokens at {:.1f} tokens/s",
-            stats.prefill.tokens, stats.prefill.tokens_per_second(), stats.generated_tokens,
-            stats.decode.tokens_per_second());
-  if (stats.decode.experts.picks > 0) log::info("experts: {}", expert_load_text(stats.decode));
-  if (stats.decode.drafted_tokens > 0) log::info("{}", drafts_text(stats.decode));
-  if (options.model.quality == Quality::kExact || stats.decode.tokens == 0) return;
-  if (!all_report(stats.decode.workers, &FfnStats::bytes_read)) return;
-  log::info("decoding read {:.0f}% of the FFN's bytes, at quality {}",
-            100.0 * stats.decode.ffn_bytes_read / stats.decode.tokens / whole_ffn_bytes(opened),
-            info(options.model.quality).name);
+  const bool has_prompt =
+      !arguments.words.empty() || arguments.prompt.text || arguments.prompt.file;
+  if (has_prompt || isatty(STDIN_FILENO) == 0)
+    return run_traced(common, [&] { run_model(common, arguments, false); });
+  // In this chat Ctrl-C ends neither the program nor its trace.
+  TraceFile trace(common);
+  run_model(common, arguments, true);
+  trace.finish();
 }
 
 }  // namespace hearth

@@ -5,11 +5,13 @@
 #include "common/base/clock.h"
 #include "common/base/function_ref.h"
 #include "common/base/log.h"
+#include "common/base/status_line.h"
 #include "gateway/api/descriptor_limit.h"
 #include "gateway/api/grpc_server.h"
 #include "gateway/api/http/http_server.h"
 #include "gateway/cli/commands.h"
 #include "gateway/cli/init_process.h"
+#include "gateway/cli/load_progress.h"
 #include "gateway/cli/stop_signals.h"
 #include "gateway/cli/trace_file.h"
 
@@ -72,6 +74,7 @@ std::unique_ptr<ServedModel> load_served_model(const CommonArguments& common,
                                .policy = {.reuses_prefixes = !arguments.no_prefix_cache,
                                           .max_waiting = arguments.max_waiting}};
   const std::stop_token stop = signals.drain_on_signal();
+  const LoadProgress progress(opened.loaded_bytes());
   try {
     // NOLINTNEXTLINE(modernize-make-unique): a LoadedModel cannot be moved into place.
     return std::unique_ptr<ServedModel>(
@@ -117,6 +120,9 @@ void serve_command(const CommonArguments& common, const ServeArguments& argument
   service.set_model(std::move(model));
   log::info("{}; a KV cache of {} tokens", loaded.plan().summary(), loaded.plan().limits.kv_tokens);
   if (http) announce("HTTP", *http_address, http->port(), service.access());
+  if (http && StatusLine::available())
+    log::info("open http{}://{}/ for a chat and live figures", service.access().tls ? "s" : "",
+              http_address->with_port(http->port()));
   announce("gRPC", grpc_address, grpc.port(), service.access());
   const std::stop_token stop = signals.drain_on_signal();
   const std::stop_callback withdraw(stop, [&service] { service.withdraw(); });

@@ -14,15 +14,23 @@ void pass_on(int number, siginfo_t* /*info*/, void* context) {
 
 }  // namespace
 
-StopSignals::StopSignals() {
-  sigemptyset(&signals_);
-  sigaddset(&signals_, SIGINT);
-  sigaddset(&signals_, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+void block_everywhere(int signal) {
+  sigset_t one;
+  sigemptyset(&one);
+  sigaddset(&one, signal);
+  pthread_sigmask(SIG_BLOCK, &one, nullptr);
   struct sigaction action {};
   action.sa_sigaction = pass_on;
   action.sa_flags = SA_SIGINFO | SA_RESTART;
-  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
+  sigaction(signal, &action, nullptr);
+}
+
+StopSignals::StopSignals() {
+  sigemptyset(&signals_);
+  for (const int number : {SIGINT, SIGTERM}) {
+    sigaddset(&signals_, number);
+    block_everywhere(number);
+  }
   thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
 }
 

@@ -7,6 +7,10 @@
 
 namespace hearth {
 
+// Blocks it in this thread and in those that it starts. Any other thread does so when it gets it,
+// and passes it on.
+void block_everywhere(int signal);
+
 // Takes SIGINT and SIGTERM on a thread of its own. While there is work to finish, the first asks
 // for a drain; otherwise it exits at once, and the workers follow when their lifelines close.
 // Create it before any other thread, so that they inherit the blocked signals.

@@ -4,6 +4,7 @@ import functools
 import pytest
 
 from support.gguf_file import write_gguf
+from support.hub import serving_hub
 from support.numpy_worker import listen
 from support.prepared import MODELS, Prepared
 from support.processes import Sandbox
@@ -72,6 +73,12 @@ def attach(sandbox):
     yield start
     for server in servers:
         server.stop(0).wait()
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with serving_hub(monkeypatch) as mock:
+        yield mock
 
 
 @pytest.fixture
