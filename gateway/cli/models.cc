@@ -89,15 +89,17 @@ void remove_command(const CommonArguments& common, bool asks) {
   if (!name)
     bad_input("'{:.200}' is not owner/name or owner/name:TAG; rm deletes only downloads",
               common.model);
+  if (name->tag.empty() && !common.model.ends_with(name->repo) &&
+      !common.model.ends_with(name->repo + "/"))
+    bad_input("that address names no GGUF model; to delete the whole repository, give {}",
+              name->repo);
   const std::filesystem::path cache = HubOptions::from_environment().cache;
   const hub::Removal removal = hub::plan_removal(cache, *name);
   std::string notice = fmt::format("This frees {}, by deleting:\n", size_text(removal.bytes));
   for (const std::filesystem::path& path : removal.shown)
     notice += fmt::format("  {}\n", printable(path.string()));
-  for (const hub::CachedModel& each : hub::list_cached_models(cache)) {
-    if (name->tag.empty() && each.name.starts_with(name->repo + ":"))
-      notice += fmt::format("    with {}\n", each.name);
-  }
+  for (const hub::CachedModel& each : removal.models)
+    notice += fmt::format("    with {}\n", printable(each.name));
   std::cerr << notice;
   if (asks && !is_confirmed())
     fail(ErrorCode::kCancelled, "nothing was deleted; answer y, or give --yes");

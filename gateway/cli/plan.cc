@@ -204,9 +204,11 @@ class HubPlanner {
     }
   }
 
-  PlanReport plan(const std::string& tag) {
+  // In the cache alone, a tag may fit another file than the hub's `first_part`.
+  PlanReport plan(const std::string& tag, const std::string& first_part = "") {
     CommonArguments own = common_;
-    if (const auto cached = find_cached(tag)) {
+    if (const auto cached = find_cached(tag);
+        cached && (first_part.empty() || cached->string().ends_with("/" + first_part))) {
       own.model = *cached;
     } else {
       if (own.profile.file)
@@ -246,7 +248,7 @@ Json plan_file(HubPlanner& planner, const hub::GgufModel& file, size_t width, bo
   Json entry = {{"tag", file.tag}, {"bytes", file.bytes}};
   std::string cells;
   try {
-    const PlanReport report = planner.plan(file.tag);
+    const PlanReport report = planner.plan(file.tag, file.parts[0]);
     const Plan& plan = report.plan;
     const bool fits = plan.ram_bytes <= memory_limits().total;
     entry.update(plan_as_json(report));

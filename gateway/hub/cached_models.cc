@@ -1,8 +1,11 @@
 #include "gateway/hub/cached_models.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <set>
 
+#include "common/base/ascii.h"
 #include "common/base/error.h"
 #include "gateway/hub/cache.h"
 #include "gateway/hub/gguf_choice.h"
@@ -34,9 +37,9 @@ uint64_t own_bytes(std::span<const fs::path> files) {
 
 // A GGUF stays in the revision that it was downloaded from, so each is looked at.
 void add_models_of(const std::string& repo, const RepoCache& cache,
-                   std::vector<CachedModel>& models) {
+                   std::span<const std::string> commits, std::vector<CachedModel>& models) {
   std::set<std::string> seen;
-  for (const std::string& commit : cache.commits()) {
+  for (const std::string& commit : commits) {
     const Listing present = cache.guessed_listing(commit);
     const fs::path snapshot = cache.snapshot(commit);
     if (is_folder_model(present) && seen.insert("").second) {
@@ -54,6 +57,56 @@ void add_models_of(const std::string& repo, const RepoCache& cache,
   }
 }
 
+// Of any branch, whoever downloaded them.
+std::vector<std::string> all_commits(const RepoCache& cache) {
+  std::vector<std::string> commits;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(cache.folder() / "snapshots", ignored))
+    commits.push_back(entry.path().filename());
+  std::ranges::sort(commits);
+  return commits;
+}
+
+// The files in the snapshots. A download may settle for the nearest tag, but a removal must not.
+std::vector<fs::path> files_named(const ModelName& name, const RepoCache& cache) {
+  const std::string wanted = lower_case(name.tag);
+  const auto is_named = [&](const std::string& path) {
+    return lower_case(path) == wanted + ".gguf";
+  };
+  std::set<std::string> first_parts, tags;
+  std::vector<fs::path> files;
+  for (const std::string& commit : all_commits(cache)) {
+    const Listing present = cache.guessed_listing(commit);
+    std::vector<GgufModel> models = list_gguf_models(cache.saved_listing(commit).value_or(present));
+    // Such as an MTP head, which is no model.
+    for (const auto& [path, file] : present) {
+      const auto holds_it = [&](const GgufModel& gguf) {
+        return std::ranges::count(gguf.parts, path) > 0;
+      };
+      if (is_gguf_name(path) && std::ranges::none_of(models, holds_it))
+        models.push_back({path.substr(0, path.rfind('.')), {path}});
+    }
+    for (const GgufModel& gguf : models) {
+      const bool is_wanted =
+          lower_case(gguf.tag) == wanted || std::ranges::any_of(gguf.parts, is_named);
+      for (const std::string& part : gguf.parts) {
+        if (!present.contains(part)) continue;
+        tags.insert(":" + gguf.tag);
+        if (!is_wanted) continue;
+        first_parts.insert(gguf.parts[0]);
+        files.push_back(cache.snapshot(commit) / part);
+      }
+    }
+  }
+  if (files.empty())
+    bad_input("{}:{} is not in the cache, which has {}", name.repo, name.tag,
+              tags.empty() ? "no GGUF file of it" : fmt::format("{}", fmt::join(tags, ", ")));
+  if (first_parts.size() > 1)
+    bad_input(":{} matches several files; give one's whole name as the tag, without .gguf: {}",
+              name.tag, fmt::join(first_parts, ", "));
+  return files;
+}
+
 }  // namespace
 
 std::vector<CachedModel> list_cached_models(const fs::path& cache) {
@@ -65,7 +118,9 @@ std::vector<CachedModel> list_cached_models(const fs::path& cache) {
     const size_t mark = repo.find("--", kStart.size());
     if (!repo.starts_with(kStart) || mark == std::string::npos) continue;
     repo = repo.replace(mark, 2, "/").substr(kStart.size());
-    if (parse_model_name(repo)) add_models_of(repo, RepoCache(cache, repo), models);
+    if (!parse_model_name(repo)) continue;
+    const RepoCache one(cache, repo);
+    add_models_of(repo, one, one.commits(), models);
   }
   std::ranges::sort(models, {}, &CachedModel::name);
   return models;
@@ -76,21 +131,20 @@ Removal plan_removal(const fs::path& cache, const ModelName& name) {
   std::error_code ignored;
   if (cache.empty() || !fs::exists(repo.folder(), ignored))
     bad_input("{} is not in the cache; `hearth list` shows what is", name.repo);
-  if (name.tag.empty())
-    return {{repo.folder()}, {repo.folder()}, own_bytes(files_under(repo.folder()))};
-
-  Listing present;
-  for (const std::string& commit : repo.commits()) present.merge(repo.guessed_listing(commit));
   Removal removal;
-  std::set<fs::path> blobs;
-  for (const std::string& part : choose_gguf(name, present)) {
-    for (const std::string& commit : repo.commits()) {
-      const fs::path file = repo.snapshot(commit) / part;
-      if (!fs::exists(fs::symlink_status(file, ignored))) continue;
-      removal.shown.push_back(file);
-      blobs.insert(fs::weakly_canonical(file, ignored));
-    }
+  if (name.tag.empty()) {
+    if (fs::is_symlink(repo.folder(), ignored))
+      bad_input("{} is a link to {}; delete that folder yourself", repo.folder().string(),
+                fs::weakly_canonical(repo.folder(), ignored).string());
+    removal.shown = removal.paths = {repo.folder()};
+    removal.bytes = own_bytes(files_under(repo.folder()));
+    add_models_of(name.repo, repo, all_commits(repo), removal.models);
+    return removal;
   }
+
+  removal.shown = files_named(name, repo);
+  std::set<fs::path> blobs;
+  for (const fs::path& file : removal.shown) blobs.insert(fs::weakly_canonical(file, ignored));
   for (const fs::path& file : files_under(repo.folder() / "snapshots")) {
     if (std::ranges::count(removal.shown, file) == 0)
       blobs.erase(fs::weakly_canonical(file, ignored));

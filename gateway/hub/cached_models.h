@@ -22,13 +22,14 @@ std::vector<CachedModel> list_cached_models(const std::filesystem::path& cache);
 struct Removal {
   std::vector<std::filesystem::path> shown;  // For the user to confirm.
   std::vector<std::filesystem::path> paths;  // With the blobs that those link to.
+  std::vector<CachedModel> models;           // Those in a whole repository.
   uint64_t bytes = 0;
 
   void carry_out() const;
 };
 
-// With no tag, all of the repository. With one, that GGUF model in every revision, but for blobs
-// that other files share. Bad input if the cache has no such thing.
+// With no tag, all of the repository. With a listed tag or a file's whole name, that GGUF in every
+// revision, but for blobs that other files share. Bad input if the cache has no such thing.
 Removal plan_removal(const std::filesystem::path& cache, const ModelName& name);
 
 }  // namespace hearth::hub

@@ -137,7 +137,11 @@ std::vector<GgufFiles> best_fits(std::span<const GgufFiles> candidates, std::str
   const std::string wanted = lower_case(tag);
   std::vector<GgufFiles> best;
   for (const GgufFiles& candidate : candidates) {
-    const TagFit fit = lower_case(candidate.part_name(1)) == wanted
+    const auto is_named = [&](const std::string& part) {
+      return lower_case(part) == wanted + ".gguf";
+    };
+    const TagFit fit = lower_case(candidate.part_name(1)) == wanted ||
+                               std::ranges::any_of(candidate.parts, is_named)
                            ? TagFit::kWholeName
                            : tag_fit(lower_case(candidate.stem), wanted);
     if (fit < least) continue;

@@ -174,6 +174,25 @@ def test_pull_list_and_rm(hub, model, model_file, tmp_path, monkeypatch):
     assert_refused(hearth("pull", "https://hf.co/acme/tiny/tree/v2"), "only main")
 
 
+def test_rm_deletes_only_what_is_named(hub, model_file, tmp_path):
+    names = ["m-UD-Q4_K_M.gguf", "m-Q6_K_L.gguf", "mtp-m.gguf", "m-Q8_0-00001-of-00002.gguf"]
+    repo = tmp_path / "hub/hub/models--acme--tiny"
+    snapshot = repo / "snapshots" / ("d" * 40)  # As huggingface_hub leaves an earlier revision.
+    snapshot.mkdir(parents=True)
+    for name in names:
+        shutil.copy(model_file, snapshot / name)
+    for tag in ("Q4_K_M", "Q6_K", "m-Q6_K"):
+        assert_refused(hearth("rm", f"acme/tiny:{tag}", "-y"), "not in the cache", ":Q6_K_L")
+    assert_refused(hearth("rm", "hf.co/acme/tiny/blob/main/README.md", "-y"), "no GGUF model")
+    assert "with acme/tiny:Q6_K_L" in run(program("hearth"), "rm", "acme/tiny", stdin="n").stderr
+    for tag, name in zip(["ud-q4_k_m", "Q6_K_L", "mtp-m", names[3][:-5]], names[:], strict=True):
+        assert hearth("rm", f"acme/tiny:{tag}", "-y").returncode == 0
+        names.remove(name)
+        assert {path.name for path in snapshot.iterdir()} == set(names)
+    repo.symlink_to(repo.rename(tmp_path / "moved"))
+    assert_refused(hearth("rm", "acme/tiny", "-y"), "is a link to")
+
+
 def test_a_folder_that_holds_one_gguf(model_file, tmp_path):
     for name in ("m.gguf", "mmproj-m.gguf"):
         shutil.copy(model_file, tmp_path / name)
