@@ -9,6 +9,7 @@
 
 #include <array>
 #include <clocale>
+#include <csignal>
 #include <cstdio>
 #include <cwchar>
 #include <utility>
@@ -26,6 +27,17 @@ constexpr int kHistoryLines = 1000;
 bool is_typed_ahead() {
   pollfd input{STDIN_FILENO, POLLIN, 0};
   return poll(&input, 1, 5) > 0 && (input.revents & POLLIN) != 0;
+}
+
+// No destructor runs when a signal ends the program, and not every shell repairs the terminal.
+void restore_terminal_and_end(int signal) {
+  if (termios mode{}; tcgetattr(STDIN_FILENO, &mode) == 0) {
+    mode.c_lflag |= ICANON | ECHO | ISIG | IEXTEN;
+    mode.c_iflag = (mode.c_iflag | ICRNL) & ~tcflag_t{INLCR};
+    tcsetattr(STDIN_FILENO, TCSANOW, &mode);
+  }
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
 }
 
 }  // namespace
@@ -166,6 +178,9 @@ LineEditor::LineEditor() : state_(std::make_unique<State>()) {
                                                            {"\033[1;5C", "em-next-word"},
                                                            {"\033[1;5D", "ed-prev-word"}})) {
     el_set(editor, EL_BIND, keys, action, nullptr);
+  }
+  for (const int number : {SIGINT, SIGTERM, SIGQUIT}) {
+    if (std::signal(number, restore_terminal_and_end) == SIG_IGN) std::signal(number, SIG_IGN);
   }
   state.mode = state.original;
   state.mode.c_lflag &= ~tcflag_t{ICANON | ECHO};

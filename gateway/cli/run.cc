@@ -25,10 +25,12 @@ OutputFormat read_schema_file(const std::string& file) {
 }
 
 // A program that gives -p may leave its end of stdin open for ever, so then the wait has a limit.
+// Node.js and ksh make their pipes of sockets.
 std::string read_piped_input(bool waits) {
   constexpr int kPatienceMilliseconds = 1000;
   struct stat input {};
-  if (fstat(STDIN_FILENO, &input) != 0 || !(S_ISFIFO(input.st_mode) || S_ISREG(input.st_mode)))
+  if (fstat(STDIN_FILENO, &input) != 0 ||
+      !(S_ISFIFO(input.st_mode) || S_ISSOCK(input.st_mode) || S_ISREG(input.st_mode)))
     return "";
   pollfd readable{STDIN_FILENO, POLLIN, 0};
   if (waits || poll(&readable, 1, kPatienceMilliseconds) > 0) return read_text_argument("-");

@@ -3,6 +3,9 @@
 import contextlib
 import json
 import os
+import signal
+import socket
+import subprocess
 import termios
 
 import pexpect
@@ -143,3 +146,21 @@ def test_piped_input_is_added_to_a_given_prompt(model_file, options, piped, text
         program("hearth"), "run", model_file, *options, "--raw", "-n", 0, "--json", stdin=piped
     )
     assert parse_result(done)["prompt_tokens"] == encode(text)
+
+
+def test_input_from_a_socket_is_added_too(model_file):
+    ours, theirs = socket.socketpair()
+    with ours:
+        ours.sendall(b"b")
+    with theirs:
+        command = words(program("hearth"), "run", model_file, "a", "--raw", "-n", 0, "--json")
+        output = subprocess.check_output(command, stdin=theirs, timeout=DEADLINE)
+    assert json.loads(output)["prompt_tokens"] == encode("a\n\nb")
+
+
+def test_a_signal_leaves_the_terminal_usable(terminal):
+    chat = terminal()
+    assert not chat.getecho()
+    chat.kill(signal.SIGTERM)
+    chat.expect(pexpect.EOF)
+    assert chat.getecho()
