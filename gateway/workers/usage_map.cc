@@ -62,8 +62,11 @@ void UsageMap::publish(const ExpertTraffic* experts) {
     const std::lock_guard lock(mutex_);
     for (size_t layer = 0; layer < rows_.size(); ++layer) {
       Row& row = rows_[layer];
-      row.has_experts&& experts != nullptr ? draw_experts(layer, *experts, row)
-                                           : draw_neurons(layer, row);
+      if (row.has_experts && experts != nullptr) {
+        draw_experts(layer, *experts, row);
+      } else {
+        draw_neurons(layer, row);
+      }
     }
   }
   const double kept = std::exp2(-static_cast<double>(unpublished_) / kHalfLifeTokens);

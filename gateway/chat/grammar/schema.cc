@@ -470,6 +470,7 @@ OrderedJson enforceable_schema(std::string_view text, SchemaRules rules, SchemaB
 }
 
 const OrderedJson& follow_references(const OrderedJson& part, const OrderedJson& root) {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): a part lives in its root.
   if (!part.contains("$ref")) return part;
   const OrderedJson& definitions = root.at("$defs");
   const auto found = definitions.find(part["$ref"].get<std::string>().substr(kDefinitions.size()));

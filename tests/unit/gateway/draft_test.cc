@@ -146,7 +146,8 @@ TEST(Drafts, ComeNearTheBestFixedLengthAndCostLittleWhereNonePays) {
     for (const auto& [token_cost, round_cost] :
          {std::pair(0.1, 0.05), {0.3, 0.15}, {1.0, 0.05}, {0.1, 1.0}}) {
       double best = 1;
-      for (double tokens = 1, expected = 1; tokens <= 7; ++tokens) {
+      double expected = 1;
+      for (int tokens = 1; tokens <= 7; ++tokens) {
         expected += std::pow(right_share, tokens);
         best = std::max(best, expected / (1 + tokens * (token_cost + round_cost)));
       }
