@@ -33,7 +33,10 @@ std::string read_piped_input(bool waits) {
       !(S_ISFIFO(input.st_mode) || S_ISSOCK(input.st_mode) || S_ISREG(input.st_mode)))
     return "";
   pollfd readable{STDIN_FILENO, POLLIN, 0};
-  if (waits || poll(&readable, 1, kPatienceMilliseconds) > 0) return read_text_argument("-");
+  const bool has_begun = poll(&readable, 1, kPatienceMilliseconds) > 0;
+  if (waits && !has_begun)
+    log::info("waiting for input on stdin; if there is none, add </dev/null");
+  if (waits || has_begun) return read_text_argument("-");
   log::warn(
       "nothing has come on stdin, so the prompt goes without it; with no -p, `hearth run MODEL "
       "PROMPT` waits");

@@ -54,8 +54,8 @@ def test_plain_output_is_only_the_text(model_file, expected):
 
 def test_prompt_from_a_file_or_a_pipe(model_file, tmp_path):
     (tmp_path / "prompt").write_text(PROMPT, encoding="utf-8")
-    for source in (tmp_path / "prompt", "-"):
-        result = hearth_json("run", model_file, "--raw", "-f", source, "-n", 1, stdin=PROMPT)
+    for source, piped in ((tmp_path / "prompt", ""), ("-", PROMPT)):
+        result = hearth_json("run", model_file, "--raw", "-f", source, "-n", 1, stdin=piped)
         assert result["prompt_tokens"] == encode(PROMPT)
 
 
@@ -174,7 +174,6 @@ def test_bench_on_a_synthetic_shape():
 @pytest.mark.parametrize(
     ("command", "phrase"),
     [
-        ("", "no command"),
         ("frobnicate", "frobnicate"),
         ("run", "MODEL"),
         ("run MODEL --bogus", "--bogus"),

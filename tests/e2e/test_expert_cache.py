@@ -209,6 +209,7 @@ def test_a_server_reports_its_cache_and_sleeps_between_steps(restless, serve, si
 
 def test_a_trace_and_run_agree_on_the_hit_share(restless, tmp_path):
     options = ("--raw", "-p", "Hello", "-n", 9, "--ignore-eos", "--trace", tmp_path / "trace.json")
+    options += ("--draft", "off")  # The means below are over steps of one token.
     result = hearth_json(
         "run", restless.path, *options, "--hot-fraction", 0.3, "--expert-cache", "adaptive"
     )

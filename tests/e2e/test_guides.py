@@ -83,7 +83,7 @@ def test_the_commands_run(page, checkout, sandbox):
     folders = folders if page == ROOT / "README.md" else [checkout / "build/bin", *folders]
     environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
     environment |= {"PATH": os.pathsep.join(map(str, folders)), "MODEL": HUB_NAME}
-    script = on_free_ports("".join(runnable))
+    script = on_free_ports("".join(["exec </dev/null\n", *runnable]))
     shell = sandbox.start("bash", "-euxo", "pipefail", "-c", script, cwd=checkout, env=environment)
     assert shell.wait(DEADLINE) == 0, shell.log()
     if runnable != commands:
