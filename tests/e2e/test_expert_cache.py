@@ -140,10 +140,12 @@ def test_a_step_beyond_the_buffers_borrows_slots_and_gives_them_back(tmp_path, s
 
 def test_the_cache_beats_a_fixed_one_and_is_warm_at_the_next_start(restless, tmp_path):
     text = tmp_path / "text.txt"
-    text.write_text(random_text(3) * 12)
+    text.write_text(random_text(3) * 300)
 
     def share(cache):
-        options = ("--text", text, "--tokens", 96, "--hot-fraction", 0.25, "--expert-cache", cache)
+        # No token waits for a swap, so the run must outlast any stall of the thread that lends.
+        options = ("--text", text, "--tokens", 1536, "-c", 96, "--hot-fraction", 0.25)
+        options += ("--expert-cache", cache)
         result = hearth_json("eval", restless.path, *options)
         assert (result["expert_uploads_per_token"] > 0) == (cache == "adaptive")
         return result["gpu_load_share"]
