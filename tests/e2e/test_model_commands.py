@@ -174,7 +174,8 @@ def test_pull_list_and_rm(hub, model, model_file, tmp_path, monkeypatch):
     assert_refused(hearth("pull", "https://hf.co/acme/tiny/tree/v2"), "only main")
 
 
-def test_rm_deletes_only_what_is_named(hub, model_file, tmp_path):
+@pytest.mark.usefixtures("hub")
+def test_rm_deletes_only_what_is_named(model_file, tmp_path):
     names = ["m-UD-Q4_K_M.gguf", "m-Q6_K_L.gguf", "mtp-m.gguf", "m-Q8_0-00001-of-00002.gguf"]
     repo = tmp_path / "hub/hub/models--acme--tiny"
     snapshot = repo / "snapshots" / ("d" * 40)  # As huggingface_hub leaves an earlier revision.
